@@ -1,0 +1,71 @@
+// Package dispatch turns labelled events into deliveries. It knows nothing of rates.
+package dispatch
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Lane decides who waits for whom.
+type Lane string
+
+// The lanes, most urgent first.
+const (
+	Critical Lane = "critical" // has reserved capacity
+	Bulk     Lane = "bulk"     // is rate-limited
+	Low      Lane = "low"      // is the first to wait
+)
+
+// Phase places an event in an episode: a topic that opens, may be repeated, and closes.
+type Phase string
+
+// The phases. An event that is no part of an episode has none.
+const (
+	Opens   Phase = "opens"
+	Repeats Phase = "repeats"
+	Closes  Phase = "closes"
+)
+
+// Event is a numbered version of a topic.
+type Event struct {
+	Topic   string
+	Version int64
+	Type    string // a webhook's "type"
+	Time    time.Time
+	Lane    Lane
+	Phase   Phase
+	Since   time.Time // when the episode opened
+
+	Content
+	// Shared is what the watchers of a shared Audience see in place of Content.
+	Shared *Content
+
+	Notify   []string   // channels that send it to a destination of their own
+	Audience []Audience // whose watchers hear of it, each watcher once
+
+	Group  string // a storm is folded into one digest for each group
+	Weight int64  // a digest names its heaviest members
+
+	TraceParent string // W3C trace context that each delivery attempt links back to
+}
+
+// Content is what a recipient learns from an event.
+type Content struct {
+	Data    json.RawMessage   `json:"data,omitempty"`   // a webhook's "data"
+	Labels  map[string]string `json:"labels,omitempty"` // constant through an episode; silences match them
+	Summary string            `json:"summary,omitempty"`
+	Details []Detail          `json:"details,omitempty"`
+	Link    string            `json:"link,omitempty"`
+}
+
+// Detail is a line of a message that people read.
+type Detail struct {
+	Name string `json:"name"`
+	Text string `json:"text"`
+}
+
+// Audience selects the watchers of a topic. A watcher who is in both kinds gets the full content.
+type Audience struct {
+	Topic  string `json:"topic"`
+	Shared bool   `json:"shared,omitempty"`
+}

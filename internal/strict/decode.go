@@ -1,0 +1,203 @@
+package strict
+
+import (
+	"bytes"
+	"encoding"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxValues bounds the work that aliases can multiply.
+const maxValues = 1_000_000
+
+// Validator is a document that checks itself, blaming fields with Errorf, In and At.
+type Validator interface{ Validate() error }
+
+// Decode fills a document from YAML, keeping the fields that the text leaves out, and validates it.
+// With a lookup, ${NAME} in a value is replaced by that variable.
+func Decode(text []byte, into Validator, lookup func(name string) (string, bool)) error {
+	root, err := parse(text)
+	if err != nil {
+		return err
+	}
+	d := decoder{lookup: lookup, lines: map[string]int{}}
+	if root != nil {
+		if err := d.value(root, reflect.ValueOf(into).Elem(), ""); err != nil {
+			return err
+		}
+	}
+	return d.place(into.Validate())
+}
+
+// parse gives nil for a text with no document.
+func parse(text []byte) (*yaml.Node, error) {
+	var root *yaml.Node
+	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := documents.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+		case document.Content[0].ShortTag() == "!!null":
+		case root != nil:
+			return nil, &Error{Line: document.Line, Err: errors.New("a second document: keep everything in one")}
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+type decoder struct {
+	lookup func(string) (string, bool)
+	lines  map[string]int // by path
+	values int
+}
+
+// place gives a validation error the line of its field, or of the nearest field around it.
+func (d *decoder) place(err error) error {
+	var fault *Error
+	if errors.As(err, &fault) {
+		for path := fault.Path; fault.Line == 0 && path != ""; {
+			fault.Line = d.lines[path]
+			path = path[:max(0, strings.LastIndexAny(path, ".["))]
+		}
+	}
+	return err
+}
+
+func (d *decoder) value(node *yaml.Node, into reflect.Value, path string) error {
+	if _, placed := d.lines[path]; !placed {
+		d.lines[path] = node.Line
+	}
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	err := d.fill(node, into, path)
+	var placed *Error
+	if err == nil || errors.As(err, &placed) {
+		return err
+	}
+	return &Error{Path: path, Line: node.Line, Err: err}
+}
+
+func (d *decoder) fill(node *yaml.Node, into reflect.Value, path string) error {
+	if d.values++; d.values > maxValues {
+		return fmt.Errorf("more than %d values", maxValues)
+	}
+	if node.ShortTag() == "!!null" {
+		return nil
+	}
+	if _, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok {
+		return d.scalar(node, into)
+	}
+	switch into.Kind() {
+	case reflect.Pointer:
+		if into.IsNil() {
+			into.Set(reflect.New(into.Type().Elem()))
+		}
+		return d.fill(node, into.Elem(), path)
+	case reflect.Slice:
+		return d.list(node, into, path)
+	case reflect.Struct:
+		return d.object(node, into, path)
+	case reflect.Map:
+		return d.table(node, into, path)
+	default:
+		return d.scalar(node, into)
+	}
+}
+
+// list takes a single value as a list of one.
+func (d *decoder) list(node *yaml.Node, into reflect.Value, path string) error {
+	items := node.Content
+	switch node.Kind {
+	case yaml.ScalarNode:
+		items = []*yaml.Node{node}
+	case yaml.MappingNode:
+		return errors.New("want a list, with each item after a dash or all in [brackets]")
+	default:
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
+	for i, item := range items {
+		if err := d.value(item, into.Index(i), fmt.Sprintf("%s[%d]", path, i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) object(node *yaml.Node, into reflect.Value, path string) error {
+	fields := map[string]reflect.Value{}
+	collectFields(into, fields)
+	return d.pairs(node, path, func(key, value *yaml.Node, path string) error {
+		field, known := fields[key.Value]
+		if !known {
+			names := strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
+			return &Error{Path: path, Line: key.Line, Err: fmt.Errorf("unknown field; the fields here are %s", names)}
+		}
+		return d.value(value, field, path)
+	})
+}
+
+func collectFields(from reflect.Value, fields map[string]reflect.Value) {
+	for i := range from.NumField() {
+		switch name, option, _ := strings.Cut(from.Type().Field(i).Tag.Get("yaml"), ","); {
+		case option == "inline":
+			collectFields(from.Field(i), fields)
+		case name != "" && name != "-":
+			fields[name] = from.Field(i)
+		}
+	}
+}
+
+func (d *decoder) table(node *yaml.Node, into reflect.Value, path string) error {
+	into.Set(reflect.MakeMap(into.Type()))
+	return d.pairs(node, path, func(key, value *yaml.Node, path string) error {
+		name, item := reflect.New(into.Type().Key()).Elem(), reflect.New(into.Type().Elem()).Elem()
+		if err := d.scalar(key, name); err != nil {
+			return &Error{Line: key.Line, Err: err} // without the path, which repeats a name that may be a secret
+		}
+		if err := d.value(value, item, path); err != nil {
+			return err
+		}
+		into.SetMapIndex(name, item)
+		return nil
+	})
+}
+
+// pairs visits a mapping, beginning with what it merges in so that its own fields win.
+func (d *decoder) pairs(node *yaml.Node, path string, visit func(key, value *yaml.Node, path string) error) error {
+	if node.Kind != yaml.MappingNode {
+		return errors.New("want fields, written as name: value")
+	}
+	seen := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, value := pair[0], pair[1]
+		inner := strings.TrimPrefix(path+"."+key.Value, ".")
+		if line, twice := seen[key.Value]; twice {
+			return &Error{Path: inner, Line: key.Line, Err: fmt.Errorf("already set on line %d", line)}
+		}
+		seen[key.Value], d.lines[inner] = key.Line, key.Line
+		var err error
+		switch {
+		case key.ShortTag() != "!!merge":
+			err = visit(key, value, inner)
+		case len(seen) > 1 || value.Kind != yaml.AliasNode || value.Alias == node:
+			err = errors.New("<< must come first and name one earlier anchor")
+		default:
+			err = d.pairs(value.Alias, path, visit)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
