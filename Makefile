@@ -1,0 +1,51 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
+ENVOY_VERSIONS ?= 1.36.4 1.37.0 1.38.3 1.39.3 1.40.0
+FUZZTIME ?= 10s
+SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
+
+.PHONY: help build demo test lint bench soak test-envoy-versions fuzz dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-20s %s\n", $$1, $$2}' Makefile
+
+build: ## Build bin/ratewatch
+	$(BUILD) -o bin/ratewatch ./cmd/ratewatch
+
+demo: ## Watch ratewatch catch a burst behind a real Envoy
+	go run ./e2e/demo
+
+test: ## Run every test with the race detector, installing what they need
+	go test -race -count 1 ./...
+
+lint: ## Run go vet and golangci-lint
+	go vet -tags soak ./...
+	linter=$$(scripts/tool golangci-lint) && "$$linter" run ./...
+
+bench: ## Run the end-to-end benchmarks
+	go test -run '^$$' -bench . -benchtime 1x -timeout 60m ./e2e/bench
+
+soak: ## Run the long test under load and faults
+	go test -tags soak -run Soak -count 1 -timeout 0 -v ./e2e
+
+test-envoy-versions: ## Run the tests that use Envoy on each of ENVOY_VERSIONS
+	@set -e; for version in $(ENVOY_VERSIONS); do \
+		echo "Envoy $$version"; \
+		ENVOY_VERSION=$$version go test -count 1 ./envoy/... ./filter/... ./e2e; \
+	done
+
+fuzz: ## Run each fuzz test for FUZZTIME
+	scripts/fuzz $(FUZZTIME)
+
+dist: ## Build static archives for PLATFORMS, with checksums, in dist/
+	rm -rf dist
+	@set -e; for platform in $(PLATFORMS); do \
+		name=ratewatch_$(VERSION)_$$platform; \
+		echo "dist/$$name.tar.gz"; \
+		GOOS=$${platform%_*} GOARCH=$${platform#*_} $(BUILD) -o "dist/$$name/ratewatch" ./cmd/ratewatch; \
+		cp -R LICENSE README.md docs "dist/$$name"; \
+		tar -C dist -czf "dist/$$name.tar.gz" "$$name"; \
+		rm -r "dist/$$name"; \
+	done
+	cd dist && $(SHA256) *.tar.gz > SHA256SUMS
