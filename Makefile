@@ -14,17 +14,19 @@ build: ## Build bin/ratewatch
 	$(BUILD) -o bin/ratewatch ./cmd/ratewatch
 
 demo: ## Watch ratewatch catch a burst behind a real Envoy
-	go run ./e2e/demo
+	ENVOY=$$(scripts/tool envoy) && export ENVOY && go run ./e2e/demo
 
-test: ## Run every test with the race detector, installing what they need
-	go test -race -count 1 ./...
+# The end-to-end tests watch the built binary, so the race detector would only slow their clients.
+test: ## Run every test, installing the programs that they need
+	go test -race -count 1 $$(go list ./... | grep -v /e2e)
+	go test -count 1 -parallel 8 ./e2e/...
 
 lint: ## Run go vet and golangci-lint
 	go vet -tags soak ./...
 	linter=$$(scripts/tool golangci-lint) && "$$linter" run ./...
 
 bench: ## Run the end-to-end benchmarks
-	go test -run '^$$' -bench . -benchtime 1x -timeout 60m ./e2e/bench
+	go test -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e/bench
 
 soak: ## Run the long test under load and faults
 	go test -tags soak -run Soak -count 1 -timeout 0 -v ./e2e
@@ -32,7 +34,8 @@ soak: ## Run the long test under load and faults
 test-envoy-versions: ## Run the tests that use Envoy on each of ENVOY_VERSIONS
 	@set -e; for version in $(ENVOY_VERSIONS); do \
 		echo "Envoy $$version"; \
-		ENVOY_VERSION=$$version go test -count 1 ./envoy/... ./filter/... ./e2e; \
+		ENVOY_VERSION=$$version go test -count 1 ./envoy/...; \
+		ENVOY_VERSION=$$version go test -count 1 -parallel 8 -run Envoy ./e2e; \
 	done
 
 fuzz: ## Run each fuzz test for FUZZTIME

@@ -48,6 +48,9 @@ func Root(t T) string {
 // Envoy returns the path of Envoy. ENVOY and ENVOY_VERSION choose which.
 func Envoy(t T) string { t.Helper(); return Tool(t, "envoy") }
 
+// EnvoyVersion returns the path of an Envoy listed in scripts/envoy.sha256.
+func EnvoyVersion(t T, version string) string { t.Helper(); return Tool(t, "envoy@"+version) }
+
 // Chromium returns the path of Chromium.
 func Chromium(t T) string { t.Helper(); return Tool(t, "chromium") }
 
