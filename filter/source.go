@@ -3,6 +3,7 @@ package filter
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -119,4 +120,9 @@ func (s Sources) String() string {
 		names[i] = source.String()
 	}
 	return strings.Join(names, ",")
+}
+
+// Has reports whether any source is of a kind.
+func (s Sources) Has(kind Kind) bool {
+	return slices.ContainsFunc(s, func(source Source) bool { return source.Kind == kind })
 }

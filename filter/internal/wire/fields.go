@@ -1,0 +1,136 @@
+// Package wire reads the few fields of Envoy's messages that matter, straight from their protobuf encoding.
+// The generated decoder builds the whole message on the heap, and refuses it over one byte of bad UTF-8
+// that a client put there, which would let that client go uncounted.
+package wire
+
+import (
+	"math"
+	"unsafe"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Set is a set of field numbers below 64, written as 1<<n | 1<<m.
+type Set uint64
+
+// Fields walks a message without copying any of it.
+type Fields struct {
+	message    string
+	start, end int // of the current field's value; end is negative once the message proves broken
+	// Number is the number of the current field.
+	Number protowire.Number
+}
+
+// Of starts before a message's first field.
+func Of(message string) Fields { return Fields{message: message} }
+
+// Next moves to the next field that is among the wanted length-delimited fields or scalars.
+func (f *Fields) Next(delimited, scalars Set) bool {
+	message := f.message
+	for at := f.end; uint(at) < uint(len(message)); {
+		// Nearly every field has a short tag followed by one byte of length or value. That case is spelled
+		// out because it halves the time that an access log entry takes.
+		tag, start := uint(message[at]), at+1
+		if tag >= 0x80 && start < len(message) && message[start] < 0x80 {
+			tag, start = tag&0x7f|uint(message[start])<<7, start+1
+		} else if tag >= 0x80 {
+			tag = 0
+		}
+		kind, end := protowire.Type(tag&7), -1
+		if tag >= 8 && uint(start) < uint(len(message)) && message[start] < 0x80 {
+			if kind == protowire.BytesType {
+				start, end = start+1, start+1+int(message[start])
+			} else if kind == protowire.VarintType {
+				end = start + 1
+			}
+		}
+		number := protowire.Number(tag >> 3) //nolint:gosec // at most 14 bits
+		if end < 0 {
+			number, kind, start, end = anyField(message, at)
+		}
+		if end < 0 || end > len(message) {
+			f.end = -1
+			return false
+		}
+		wanted := scalars
+		if kind == protowire.BytesType {
+			wanted = delimited
+		}
+		if wanted>>uint(number)&1 != 0 { //nolint:gosec // never negative
+			f.Number, f.start, f.end = number, start, end
+			return true
+		}
+		at = end
+	}
+	return false
+}
+
+func anyField(message string, at int) (number protowire.Number, kind protowire.Type, start, end int) {
+	rest := bytesOf(message[at:])
+	number, kind, tagSize := protowire.ConsumeTag(rest)
+	if tagSize < 0 {
+		return 0, 0, 0, -1
+	}
+	start = at + tagSize
+	if kind == protowire.BytesType {
+		value, size := protowire.ConsumeBytes(rest[tagSize:])
+		if size < 0 {
+			return 0, 0, 0, -1
+		}
+		return number, kind, start + size - len(value), start + size
+	}
+	size := protowire.ConsumeFieldValue(number, kind, rest[tagSize:])
+	if size < 0 {
+		return 0, 0, 0, -1
+	}
+	return number, kind, start, start + size
+}
+
+// Broken reports whether the walk ended at something that is not protobuf.
+func (f *Fields) Broken() bool { return f.end < 0 }
+
+// Text gives the current string, bytes or embedded message.
+func (f *Fields) Text() string { return f.message[f.start:f.end] }
+
+// Int gives the current integer, enum or bool.
+func (f *Fields) Int() int64 {
+	value, _ := protowire.ConsumeVarint(bytesOf(f.Text()))
+	return int64(value) //nolint:gosec // protobuf encodes negative numbers this way
+}
+
+// Float gives the current double.
+func (f *Fields) Float() float64 {
+	bits, _ := protowire.ConsumeFixed64(bytesOf(f.Text()))
+	return math.Float64frombits(bits)
+}
+
+// Text gives one length-delimited field of a message, or the empty string.
+func Text(message string, number protowire.Number) string {
+	if f := Of(message); f.Next(1<<number, 0) {
+		return f.Text()
+	}
+	return ""
+}
+
+// Int gives one integer field of a message, or zero.
+func Int(message string, number protowire.Number) int64 {
+	if f := Of(message); f.Next(0, 1<<number) {
+		return f.Int()
+	}
+	return 0
+}
+
+// Pair reads a map entry, or a header, whose value is in its third field or else its second.
+func Pair(entry string) (key, value string) {
+	for f := Of(entry); f.Next(1<<1|1<<2|1<<3, 0); {
+		switch text := f.Text(); {
+		case f.Number == 1:
+			key = text
+		case text != "" && (value == "" || f.Number == 3):
+			value = text
+		}
+	}
+	return key, value
+}
+
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) } //nolint:gosec // never written
