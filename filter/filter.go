@@ -117,7 +117,7 @@ func (f *Filter) KeySource(sources Sources) string {
 }
 
 // bytesOf lends a string to code that only reads it.
-func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) } //nolint:gosec // never written
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
 
 // stringOf lends a buffer as a string, which is good until the buffer is written again.
-func stringOf(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) } //nolint:gosec // see Reader
+func stringOf(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

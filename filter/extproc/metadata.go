@@ -15,7 +15,7 @@ var metadataKey = func() any {
 }()
 
 type keyWatcher struct {
-	context.Context //nolint:containedctx // never set: only Value is called
+	context.Context // never set: only Value is called
 	key             any
 }
 

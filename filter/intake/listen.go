@@ -30,7 +30,7 @@ func listen(ctx context.Context, at Endpoint) (net.Listener, error) {
 		return listener, err
 	}
 	// Envoy usually runs as another user. The socket is as open as a loopback port, and its folder can close it.
-	if err := os.Chmod(at.Socket, 0o666); err != nil { //nolint:gosec // as above
+	if err := os.Chmod(at.Socket, 0o666); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil

@@ -13,7 +13,7 @@ import (
 type Message struct{ buffer []byte }
 
 // String gives the message, which is good until the next one is received.
-func (m *Message) String() string { return unsafe.String(unsafe.SliceData(m.buffer), len(m.buffer)) } //nolint:gosec // as documented
+func (m *Message) String() string { return unsafe.String(unsafe.SliceData(m.buffer), len(m.buffer)) }
 
 // Size is the memory that the message holds on to.
 func (m *Message) Size() int { return cap(m.buffer) }

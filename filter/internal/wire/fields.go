@@ -44,7 +44,7 @@ func (f *Fields) Next(delimited, scalars Set) bool {
 				end = start + 1
 			}
 		}
-		number := protowire.Number(tag >> 3) //nolint:gosec // at most 14 bits
+		number := protowire.Number(tag >> 3)
 		if end < 0 {
 			number, kind, start, end = anyField(message, at)
 		}
@@ -56,7 +56,7 @@ func (f *Fields) Next(delimited, scalars Set) bool {
 		if kind == protowire.BytesType {
 			wanted = delimited
 		}
-		if wanted>>uint(number)&1 != 0 { //nolint:gosec // never negative
+		if wanted>>uint(number)&1 != 0 {
 			f.Number, f.start, f.end = number, start, end
 			return true
 		}
@@ -95,7 +95,7 @@ func (f *Fields) Text() string { return f.message[f.start:f.end] }
 // Int gives the current integer, enum or bool.
 func (f *Fields) Int() int64 {
 	value, _ := protowire.ConsumeVarint(bytesOf(f.Text()))
-	return int64(value) //nolint:gosec // protobuf encodes negative numbers this way
+	return int64(value)
 }
 
 // Float gives the current double.
@@ -133,4 +133,4 @@ func Pair(entry string) (key, value string) {
 	return key, value
 }
 
-func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) } //nolint:gosec // never written
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
