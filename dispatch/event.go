@@ -16,6 +16,8 @@ const (
 	Low      Lane = "low"      // is the first to wait
 )
 
+var lanes = [...]Lane{Critical, Bulk, Low}
+
 // Phase places an event in an episode: a topic that opens, may be repeated, and closes.
 type Phase string
 
