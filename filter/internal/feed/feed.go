@@ -21,7 +21,7 @@ import (
 
 // Engine judges requests. It is *rules.Engine.
 type Engine interface {
-	Observe(request *rules.Request)
+	Observe(request *rules.Request) (breached bool)
 	FileRules() *rules.Set
 	RouteRules(route, keySource, rulesText string) (*rules.Set, error)
 }

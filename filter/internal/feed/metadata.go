@@ -68,15 +68,13 @@ func (b *Batch) Configure(route, keyText, rulesText string) {
 			b.needs |= named.needs
 		}
 	}
-	if rulesText == "" && b.keys.name == b.reading.keys.name {
-		return
+	if rulesText == "" && route == "" {
+		return // a named route is always passed on, since that is how the removal of its rules shows
 	}
 	set, err := b.feed.engine.RouteRules(route, b.keys.name, rulesText)
 	if err != nil {
 		b.refuse(faultID{route, filter.MetadataRules, rulesText}, err)
-		if set, err = b.feed.engine.RouteRules(route, b.keys.name, ""); err != nil {
-			return
-		}
+		return
 	}
 	b.rules, b.needs = set, set.Needs()|b.keys.needs
 }
