@@ -1,0 +1,65 @@
+package provider
+
+import (
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	standard "github.com/standard-webhooks/standard-webhooks/libraries/go"
+)
+
+const secretPrefix = "whsec_"
+
+// Keys sign and verify messages as Standard Webhooks says.
+type Keys []*standard.Webhook
+
+// ParseSecret reads a signing secret: whsec_ and base64, or any other text as its own bytes.
+// The standard's libraries take bare base64 to mean the bytes that it encodes, so a secret that can be
+// read both ways gives both keys, and the receiver finds a good signature whichever way it reads it.
+func ParseSecret(secret string) (Keys, error) {
+	secret = strings.TrimSpace(secret)
+	encoded, marked := strings.CutPrefix(secret, secretPrefix)
+	var readings [][]byte
+	if !marked {
+		readings = append(readings, []byte(secret))
+	}
+	if decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "=")); err == nil {
+		// Padding alone decodes to nothing, and only whole base64 has a second reading.
+		if marked || (len(decoded) > 0 && len(encoded)%4 == 0) {
+			readings = append(readings, decoded)
+		}
+	} else if marked {
+		return nil, errors.New("what follows whsec_ must be base64, as `openssl rand -base64 32` prints")
+	}
+	keys := make(Keys, len(readings))
+	for i, reading := range readings {
+		var err error
+		if keys[i], err = standard.NewWebhookRaw(reading); err != nil {
+			return nil, errors.New("the secret is empty")
+		}
+	}
+	return keys, nil
+}
+
+// sign gives the value of the webhook-signature header.
+func (k Keys) sign(id string, at time.Time, body []byte) string {
+	signatures := make([]string, 0, 2)
+	for _, key := range k {
+		signature, _ := key.Sign(id, at, body) // it has no way to fail
+		signatures = append(signatures, signature)
+	}
+	return strings.Join(signatures, " ")
+}
+
+// Verify accepts a body that one of the keys signed within five minutes of now.
+func (k Keys) Verify(body []byte, header http.Header) error {
+	err := standard.ErrNoMatchingSignature
+	for _, key := range k {
+		if err = key.Verify(body, header); err == nil {
+			break
+		}
+	}
+	return err
+}
