@@ -3,6 +3,7 @@
 package accesslog
 
 import (
+	pb "github.com/envoyproxy/go-control-plane/envoy/service/accesslog/v3"
 	"google.golang.org/grpc"
 
 	"github.com/ratewatch/ratewatch/filter/internal/feed"
@@ -14,6 +15,7 @@ import (
 func Serve(to *feed.Feed, stream grpc.ServerStream) {
 	r := reader{feed: to}
 	to.Receive(stream, r.read)
+	_ = stream.SendMsg(&pb.StreamAccessLogsResponse{}) // fails only if Envoy has gone
 }
 
 type reader struct {
