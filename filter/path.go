@@ -48,7 +48,8 @@ func (r *Reader) pathOf(target string) string {
 		}
 		_, target = cut(rest, '/')
 	}
-	out := append(r.path[:0], '/')
+	r.path = append(r.path[:0], '/')
+	out := r.path
 	for more := true; more; {
 		var segment string
 		segment, target, more = strings.Cut(target, "/")

@@ -29,7 +29,7 @@ var entries = rapid.Custom(func(t *rapid.T) *data.HTTPAccessLogEntry {
 			SampleRate: 1, DownstreamRemoteAddress: socket(text()), DownstreamLocalAddress: socket(text()), RouteName: text(), UpstreamCluster: text(),
 			StartTime:            &timestamppb.Timestamp{Seconds: rapid.Int64().Draw(t, "seconds"), Nanos: rapid.Int32().Draw(t, "nanos")},
 			AccessLogType:        data.AccessLogType(rapid.Int32Range(0, 14).Draw(t, "type")),
-			IntermediateLogEntry: rapid.Bool().Draw(t, "intermediate"), //nolint:staticcheck // older Envoys send only this
+			IntermediateLogEntry: rapid.Bool().Draw(t, "intermediate"),
 		},
 		Request: &data.HTTPRequestProperties{
 			RequestMethod: core.RequestMethod(rapid.Int32Range(-1, 11).Draw(t, "method")),
@@ -49,7 +49,7 @@ func agree(t require.TestingT, entry *data.HTTPAccessLogEntry) {
 
 	common, request := entry.GetCommonProperties(), entry.GetRequest()
 	atEnd := common.GetAccessLogType() == data.AccessLogType_DownstreamEnd || common.GetAccessLogType() == data.AccessLogType_NotSet
-	require.Equal(t, atEnd && !common.GetIntermediateLogEntry(), final) //nolint:staticcheck // as above
+	require.Equal(t, atEnd && !common.GetIntermediateLogEntry(), final)
 	want.SetTime(common.GetStartTime().GetSeconds(), int64(common.GetStartTime().GetNanos()))
 	want.Peer, want.ProxyRoute = common.GetDownstreamRemoteAddress().GetSocketAddress().GetAddress(), common.GetRouteName()
 	want.Authority, want.Target = request.GetAuthority(), cmp.Or(request.GetOriginalPath(), request.GetPath())

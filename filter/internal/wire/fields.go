@@ -38,9 +38,10 @@ func (f *Fields) Next(delimited, scalars Set) bool {
 		}
 		kind, end := protowire.Type(tag&7), -1
 		if tag >= 8 && uint(start) < uint(len(message)) && message[start] < 0x80 {
-			if kind == protowire.BytesType {
+			switch kind {
+			case protowire.BytesType:
 				start, end = start+1, start+1+int(message[start])
-			} else if kind == protowire.VarintType {
+			case protowire.VarintType:
 				end = start + 1
 			}
 		}
