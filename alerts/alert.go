@@ -3,14 +3,15 @@
 package alerts
 
 import (
-	"github.com/ratewatch/ratewatch/counters"
+	"time"
+
 	"github.com/ratewatch/ratewatch/rules"
 )
 
 // Key names what an alert is about. At most one alert with a key is open.
 type Key struct {
 	Check   uint64
-	Subject counters.ID
+	Subject rules.SubjectID
 }
 
 // Reason says why an alert resolved.
@@ -24,39 +25,51 @@ const (
 )
 
 // Alert is one episode, from firing to resolved. Its slices are never changed, only replaced.
+// Its JSON is a stored format.
 type Alert struct {
-	ID        int64 // given by whoever stores it
-	Check     *rules.Check
-	Subject   rules.Subject
-	SubjectID counters.ID
+	ID        int64           `json:"id"` // given by whoever stores it
+	Check     *rules.Check    `json:"check"`
+	Subject   rules.Subject   `json:"subject"`
+	SubjectID rules.SubjectID `json:"subject_id"`
 
-	Version  int64 // of its latest event; 1 is the firing
-	Revision int64 // of the stored row, for compare-and-swap
+	Version  int64 `json:"version"`  // of its latest event; 1 is the firing
+	Revision int64 `json:"revision"` // of the stored row, for compare-and-swap
 
-	Count, Threshold int64 // at the latest breach
-	Peak             int64
-	Failing, Total   int64   // a ratio's two sides
-	Shape            []int64 // of the window when it fired
-	History          []Point // of the count while it was above clear
-	RequestID        string  // of the request that fired it
-	Trace            rules.Trace
+	Count     int64       `json:"count"` // at the latest breach
+	Threshold int64       `json:"threshold"`
+	Peak      int64       `json:"peak"`
+	Failing   int64       `json:"failing,omitzero"` // with Total, a ratio's two sides
+	Total     int64       `json:"total,omitzero"`
+	Shape     []int64     `json:"shape,omitempty"`      // of the window when it fired
+	History   []Point     `json:"history,omitempty"`    // of the count while it was above clear
+	RequestID string      `json:"request_id,omitempty"` // of the request that fired it
+	Trace     rules.Trace `json:"trace,omitzero"`
 
-	StartedAt  int64
-	BreachedAt int64 // the latest breach
-	AboveUntil int64 // when the count falls to clear if no more requests come
-	NotifiedAt int64 // of the latest event
-	StoredAt   int64
-	ResolvedAt int64 // zero while it is open
-	Reason     Reason
+	StartedAt  int64  `json:"started_at"`
+	BreachedAt int64  `json:"breached_at"` // the latest breach
+	AboveUntil int64  `json:"above_until"` // when the count falls to clear if no more requests come
+	NotifiedAt int64  `json:"notified_at"` // of the latest event
+	StoredAt   int64  `json:"stored_at"`
+	ResolvedAt int64  `json:"resolved_at,omitzero"` // zero while it is open
+	Reason     Reason `json:"reason,omitempty"`
 }
 
 // Key gives the alert's key.
 func (a *Alert) Key() Key { return Key{a.Check.ID, a.SubjectID} }
 
+// lateness is how long a reading may be on its way from Envoy or the fleet.
+const lateness = int64(time.Second)
+
+// Covers reports whether a breach belongs to the alert's episode. One that was held up by an outage does. One
+// that merely crossed with the resolve does not, or it would go unreported.
+func (a *Alert) Covers(breachedAt int64) bool {
+	return a.ResolvedAt == 0 || breachedAt <= a.BreachedAt || breachedAt < max(min(a.AboveUntil, a.ResolvedAt), a.ResolvedAt-lateness)
+}
+
 // Point is the highest count from a time until the next point.
 type Point struct {
-	Time  int64
-	Count int64
+	Time  int64 `json:"t"`
+	Count int64 `json:"n"`
 }
 
 // Kind is a kind of change.

@@ -120,9 +120,6 @@ func (e *episode) next(sight Sight) (Kind, int64) {
 	return kind, at
 }
 
-// lateness is how long a hold waits for a reading that is still on its way from Envoy or the fleet.
-const lateness = int64(time.Second)
-
 // change gives the alert as it will be after a step.
 func (e *episode) change(kind Kind, now int64, sight Sight) Change {
 	alert := e.Alert

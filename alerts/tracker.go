@@ -180,7 +180,7 @@ func (t *Tracker) Settle(change *Change, stored *Alert) {
 	e := t.episodes[change.Key()]
 	switch {
 	case stored == nil && change.Kind == Fired:
-	case stored == nil && e.BreachedAt > e.StoredAt, stored != nil && stored.ResolvedAt != 0 && e.BreachedAt > stored.ResolvedAt:
+	case stored == nil && e.BreachedAt > e.StoredAt, stored != nil && !stored.Covers(e.BreachedAt):
 		e.reopen()
 	case stored == nil || stored.ResolvedAt != 0:
 		t.remove(e)

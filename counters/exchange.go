@@ -7,7 +7,7 @@ type Exchange struct {
 	Table uint8
 	Stored
 	Write  bool    // whether Share replaces this node's share there
-	Others []Share // filled with the other nodes' shares
+	Others []Share // filled with the other nodes' shares, perhaps in pieces
 }
 
 // Fleet is where nodes leave their own counts for each other.

@@ -31,12 +31,12 @@ func (e *Entry) AppendShare(to []byte) (share []byte, expires int64) {
 	return e.row().appendShare(to, e.shard.table.known(), 0)
 }
 
-// cells visits the bytes of each cell by its counter's hash, stopping at any damage.
-func (s Share) cells() iter.Seq2[uint64, []byte] {
-	return func(yield func(uint64, []byte) bool) {
+// Pieces splits the share into shares of one cell each, by their counters' hashes, stopping at any damage.
+func (s Share) Pieces() iter.Seq2[uint64, Share] {
+	return func(yield func(uint64, Share) bool) {
 		for rest := s; len(rest) >= shareHeader; {
 			end := shareHeader + int(le.Uint16(rest[8:]))
-			if end > len(rest) || !yield(le.Uint64(rest), rest[shareHeader:end]) {
+			if end > len(rest) || !yield(le.Uint64(rest), rest[:end]) {
 				return
 			}
 			rest = rest[end:]
@@ -46,8 +46,8 @@ func (s Share) cells() iter.Seq2[uint64, []byte] {
 
 // Cell finds a counter's counts in the share. Damaged bytes count nothing.
 func (s Share) Cell(counter *Counter) Cell {
-	for hash, data := range s.cells() {
-		if cell := (Cell{&counter.Spec, data}); hash == counter.Hash && cell.wellFormed() {
+	for hash, piece := range s.Pieces() {
+		if cell := (Cell{&counter.Spec, piece[shareHeader:]}); hash == counter.Hash && cell.wellFormed() {
 			return cell
 		}
 	}
@@ -155,7 +155,8 @@ func (t *Table) Shares(at int64) iter.Seq[[]Stored] {
 func (t *Table) restore(stored Stored, byHash map[uint64]*Counter, now int64) {
 	entry := t.Lock(stored.ID, now)
 	defer entry.Unlock()
-	for hash, data := range stored.Share.cells() {
+	for hash, piece := range stored.Share.Pieces() {
+		data := piece[shareHeader:]
 		if counter := byHash[hash]; counter != nil && (Cell{&counter.Spec, data}).wellFormed() {
 			if cell := entry.ensure(counter, len(data)); len(cell.data) == len(data) {
 				copy(cell.data, data)

@@ -114,6 +114,16 @@ func (t *Table) Sweep(now int64, inUse map[*Counter]bool) {
 	})
 }
 
+// Forget retires the counters whose window is shorter than a span, and reports whether there were any.
+// Asking for one of them again gives an empty counter.
+func (t *Table) Forget(span int64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next := maps.Clone(t.known())
+	maps.DeleteFunc(next, func(_ uint32, counter *Counter) bool { return counter.span() < span })
+	return len(next) < len(*t.registry.Swap(&next))
+}
+
 func (t *Table) eachShard(visit func(*shard)) {
 	for i := range t.shards {
 		s := &t.shards[i]

@@ -68,7 +68,7 @@ func newCheck(rule *Rule, level Level, from origin) *Check {
 type Reading struct {
 	Check     *Check
 	Subject   Subject
-	SubjectID counters.ID
+	SubjectID SubjectID
 	Time      int64
 
 	Breach    bool

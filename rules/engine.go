@@ -77,6 +77,10 @@ func NewEngine(options Options) *Engine {
 func (e *Engine) Load(file File) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.load(file)
+}
+
+func (e *Engine) load(file File) {
 	next := &loaded{file: file, routes: map[routeKey]*routeRules{}}
 	next.set = newSet(e.compile(file.Rules, origin{keySource: file.KeySource}), file.Accounts)
 	for key, old := range e.loaded.Load().routes {
@@ -88,8 +92,23 @@ func (e *Engine) Load(file File) {
 // FileRules gives the set for a request that brings no rules of its own.
 func (e *Engine) FileRules() *Set { return e.loaded.Load().set }
 
-// SetOffset sets how far the fleet's clock is ahead of this machine's.
-func (e *Engine) SetOffset(offset time.Duration) { e.offset.Store(int64(offset)) }
+// stepsInWindow is how many times longer than a clock's step a window must be for its counts to survive it.
+const stepsInWindow = 20
+
+// SetOffset sets how far the fleet's clock is ahead of this machine's. Counts that were dated by a clock that
+// was far off could add up to a false breach, so it forgets those, and reports whether it did.
+func (e *Engine) SetOffset(offset time.Duration) (forgot bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	step := min((offset - time.Duration(e.offset.Swap(int64(offset)))).Abs(), maxWindow)
+	for _, table := range e.tables {
+		forgot = table.Forget(stepsInWindow*int64(step)) || forgot
+	}
+	if forgot {
+		e.load(e.loaded.Load().file)
+	}
+	return forgot
+}
 
 // Clock turns a time on this machine into the engine's time, which readings and every other method use.
 func (e *Engine) Clock(local int64) int64 { return local + e.offset.Load() }

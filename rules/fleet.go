@@ -191,7 +191,7 @@ func (e *Engine) rejudge(ctx context.Context, doubts []doubt) error {
 type Open struct {
 	Check     *Check
 	Subject   Subject
-	SubjectID counters.ID
+	SubjectID SubjectID
 }
 
 // Rejudge reads the fleet's counts afresh and hands the sink a reading for each subject that was above clear
@@ -251,8 +251,9 @@ func (m *merging) load(of *measure, trip *counters.Exchange) {
 }
 
 func (m *merging) add(share counters.Share) {
-	cell := share.Cell(m.measure.counter)
-	m.cells, m.latest = append(m.cells, cell), max(m.latest, cell.Time())
+	if cell := share.Cell(m.measure.counter); cell.Count() > 0 || len(m.cells) == 0 {
+		m.cells, m.latest = append(m.cells, cell), max(m.latest, cell.Time())
+	}
 	if m.measure.failing != nil {
 		m.failing = append(m.failing, share.Cell(m.measure.failing))
 	}

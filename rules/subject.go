@@ -21,6 +21,9 @@ type Subject struct {
 	Plan     string  `json:"plan,omitempty"`
 }
 
+// SubjectID names a subject among those of one grouping.
+type SubjectID = counters.ID
+
 // Labels gives the subject's parts by the names that users see.
 func (s Subject) Labels() map[string]string {
 	labels := make(map[string]string, 2)

@@ -21,13 +21,14 @@ const maxValues = 1_000_000
 type Validator interface{ Validate() error }
 
 // Decode fills a document from YAML, keeping the fields that the text leaves out, and validates it.
-// With a lookup, ${NAME} in a value is replaced by that variable.
-func Decode(text []byte, into Validator, lookup func(name string) (string, bool)) error {
+// With a lookup, ${NAME} in a value is replaced by that variable. An unset variable is an error, except
+// under the lenient fields, where the value is left as written.
+func Decode(text []byte, into Validator, lookup func(name string) (string, bool), lenient ...string) error {
 	root, err := parse(text)
 	if err != nil {
 		return err
 	}
-	d := decoder{lookup: lookup, lines: map[string]int{}}
+	d := decoder{lookup: lookup, lenient: lenient, lines: map[string]int{}}
 	if root != nil {
 		if err := d.value(root, reflect.ValueOf(into).Elem(), ""); err != nil {
 			return err
@@ -56,9 +57,10 @@ func parse(text []byte) (*yaml.Node, error) {
 }
 
 type decoder struct {
-	lookup func(string) (string, bool)
-	lines  map[string]int // by path
-	values int
+	lookup  func(string) (string, bool)
+	lenient []string
+	lines   map[string]int // by path
+	values  int
 }
 
 // place gives a validation error the line of its field, or of the nearest field around it.
@@ -81,6 +83,12 @@ func (d *decoder) value(node *yaml.Node, into reflect.Value, path string) error 
 		node = node.Alias
 	}
 	err := d.fill(node, into, path)
+	if errors.Is(err, errUnset) && slices.ContainsFunc(d.lenient, func(field string) bool { return strings.HasPrefix(path, field) }) {
+		if into.Kind() == reflect.String {
+			into.SetString(node.Value)
+		}
+		return nil
+	}
 	var placed *Error
 	if err == nil || errors.As(err, &placed) {
 		return err

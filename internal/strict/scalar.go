@@ -12,7 +12,10 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-var variable = regexp.MustCompile(`\$?\$\{[A-Za-z_]\w*\}`)
+var (
+	variable = regexp.MustCompile(`\$?\$\{[A-Za-z_]\w*\}`)
+	errUnset = errors.New("is not set")
+)
 
 func (d *decoder) scalar(node *yaml.Node, into reflect.Value) error {
 	if node.Kind != yaml.ScalarNode {
@@ -57,7 +60,7 @@ func (d *decoder) expand(text string) (expanded string, err error) {
 		name := use[2 : len(use)-1]
 		value, set := d.lookup(name)
 		if !set {
-			err = fmt.Errorf("the environment variable %s is not set", name)
+			err = fmt.Errorf("the environment variable %s %w", name, errUnset)
 		}
 		return value
 	})

@@ -1,0 +1,46 @@
+package rules
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Unit names what a check counts, such as "requests" or "distinct networks".
+func (c *Check) Unit() string {
+	switch c.Distinct {
+	case 0:
+		return "requests"
+	case ByAddress:
+		return "distinct addresses"
+	default:
+		return "distinct " + c.Distinct.String() + "s"
+	}
+}
+
+// Describe says in words when one of the rule's checks breaches.
+func (r *RuleInfo) Describe(check *Check) string {
+	limit := "the threshold of"
+	if r.Threshold != nil {
+		limit = fmt.Sprint(check.share().of(*r.Threshold))
+	} else if check.Level != 0 {
+		limit = check.Level.String() + " of " + limit
+	}
+	text := fmt.Sprintf("more than %s %s in %s", limit, check.Unit(), check.Window)
+	if check.Per != 0 {
+		text += " per " + strings.Join(check.Per.Names(), " and ")
+	}
+	if check.Ratio != 0 {
+		text += fmt.Sprintf(", over %s failing", check.Ratio)
+	}
+	var statuses []string
+	for _, status := range r.When.Status {
+		statuses = append(statuses, status.String())
+	}
+	names := []string{"route", "path", "host", "method", "status"}
+	for i, values := range [][]string{r.When.Route, r.When.Path, r.When.Host, r.When.Method, statuses} {
+		if len(values) > 0 {
+			text += ", " + names[i] + " " + strings.Join(values, " or ")
+		}
+	}
+	return text
+}

@@ -1,0 +1,113 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/ratewatch/ratewatch/dispatch"
+	"github.com/ratewatch/ratewatch/filter"
+	"github.com/ratewatch/ratewatch/internal/strict"
+	"github.com/ratewatch/ratewatch/rules"
+	"github.com/ratewatch/ratewatch/rules/plans"
+)
+
+const maxFileBytes = 4 << 20
+
+// Load reads and checks a file. An empty path gives the defaults.
+func Load(path string) (*Config, error) { return load(path, false) }
+
+// LoadPartial is Load for commands that use no channel and no store, and so need not have the environment
+// variables that hold their secrets.
+func LoadPartial(path string) (*Config, error) { return load(path, true) }
+
+func load(path string, partial bool) (*Config, error) {
+	var text []byte
+	if path != "" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		if text, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1)); err != nil {
+			return nil, err
+		}
+	}
+	config, err := parse(text, os.LookupEnv, partial)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	config.placeAt(path)
+	return config, nil
+}
+
+// Parse checks the text of a file, taking ${NAME} from a lookup. It reads no other file.
+func Parse(text []byte, lookup func(name string) (string, bool)) (*Config, error) {
+	return parse(text, lookup, false)
+}
+
+func parse(text []byte, lookup func(name string) (string, bool), partial bool) (*Config, error) {
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("larger than the limit of %d MiB", maxFileBytes>>20)
+	}
+	config := defaults()
+	var lenient []string
+	if config.partial = partial; partial {
+		lenient = []string{"channels", "fleet", "token"}
+	}
+	return config, strict.Decode(text, config, lookup, lenient...)
+}
+
+// placeAt makes the paths written in a file relative to that file, so that it means the same from any folder.
+func (c *Config) placeAt(path string) {
+	c.Path = path
+	paths := []*string{&c.DataDir, &c.Plans, &c.Fleet.CountersCA}
+	if tls := c.Intake.TLS; tls != nil {
+		paths = append(paths, &tls.Cert, &tls.Key, &tls.ClientCA)
+	}
+	for _, written := range paths {
+		if *written != "" && !filepath.IsAbs(*written) {
+			*written = filepath.Join(filepath.Dir(path), *written)
+		}
+	}
+	c.DataDir = cmp.Or(c.DataDir, "ratewatch-data")
+}
+
+// EngineFile gives what a rules engine needs of the configuration. It reads the plans table.
+func (c *Config) EngineFile() (rules.File, error) {
+	reader := filter.New(c.Filter)
+	file := rules.File{Rules: c.Rules, KeySource: reader.KeySource(reader.Sources()), Channel: c.notifiable}
+	if c.Plans != "" {
+		table, err := plans.Load(c.Plans)
+		if err != nil {
+			return file, err
+		}
+		file.Accounts = table
+	}
+	return file, nil
+}
+
+// Ready is a configuration with all that it names read and built.
+type Ready struct {
+	*Config
+	File    rules.File
+	Senders []dispatch.Channel
+}
+
+// Prepare is the verdict on a file that starting, reloading and `ratewatch check` share.
+func Prepare(path string) (*Ready, error) {
+	config, err := Load(path)
+	if err != nil {
+		return nil, err
+	}
+	ready := &Ready{Config: config, Senders: make([]dispatch.Channel, len(config.Channels))}
+	for i := range config.Channels {
+		if ready.Senders[i], err = config.Channels[i].Build(); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, strict.At("channels", i, err))
+		}
+	}
+	ready.File, err = config.EngineFile()
+	return ready, err
+}
