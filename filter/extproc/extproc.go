@@ -50,7 +50,13 @@ type state struct {
 
 // Serve handles one stream.
 func (s *Service) Serve(stream grpc.ServerStream) {
-	c, _ := s.calls.Get().(*call)
+	c := s.calls.Get().(*call)
+	if s.serve(c, stream); c.first.Size()+c.later.Size() <= maxPooled {
+		s.calls.Put(c)
+	}
+}
+
+func (s *Service) serve(c *call, stream grpc.ServerStream) {
 	c.state = state{feed: s.feed, stream: stream}
 	if stream.RecvMsg(&c.first) == nil {
 		c.run(s.hold)
@@ -60,9 +66,7 @@ func (s *Service) Serve(stream grpc.ServerStream) {
 	} else if c.awaiting {
 		s.feed.Add(feed.Unanswered)
 	}
-	if c.state = (state{}); c.first.Size()+c.later.Size() <= maxPooled {
-		s.calls.Put(c)
-	}
+	c.state = state{}
 }
 
 func (c *call) run(hold bool) {
