@@ -123,6 +123,14 @@ func Int(message string, number protowire.Number) int64 {
 
 // Pair reads a map entry, or a header, whose value is in its third field or else its second.
 func Pair(entry string) (key, value string) {
+	// Most are just two short fields in order: tag, length, key, tag, length, value.
+	const first, second, third = 1<<3 | 2, 2<<3 | 2, 3<<3 | 2
+	if len(entry) >= 4 && len(entry) < 0x80 && entry[0] == first {
+		at := 2 + int(entry[1])
+		if at+2 <= len(entry) && (entry[at] == second || entry[at] == third) && at+2+int(entry[at+1]) == len(entry) {
+			return entry[2:at], entry[at+2:]
+		}
+	}
 	for f := Of(entry); f.Next(1<<1|1<<2|1<<3, 0); {
 		switch text := f.Text(); {
 		case f.Number == 1:
