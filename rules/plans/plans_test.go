@@ -33,7 +33,7 @@ func account(t *Table, key rules.Key) [2]string {
 func TestEveryFormGivesTheSameTable(t *testing.T) {
 	for name, text := range map[string]string{
 		"plain.csv": "fingerprint,customer,plan\n" + first + ",acme,pro\n" + second + ",042,\n",
-		"saved.CSV": "\ufeffExport\r\nTier;Note;Customer ID;Key\r\npro;;acme;" + strings.ToUpper(first) + "\r\n;;042;" + second + "\r\npro;again;acme;" + first,
+		"saved.CSV": "\ufeffExport\r\nTier;Note;Customer ID;Key\r\nPro;;acme;" + strings.ToUpper(first) + "\r\n;;042;" + second + "\r\npro;again;acme;" + first,
 		"list.yaml": "---\n# keys\n- key: " + first + "\n  customer: acme\n  Plan: pro\n- {key: " + second + ", customer: 042, plan: null}\n",
 		"map.YML":   first + ": {customer: acme, plan: 'pro'}\n" + second + ":\n  customer: 042\n",
 	} {

@@ -36,7 +36,7 @@ type slot struct {
 	size, plan uint16
 }
 
-// Account gives a key's customer and plan, which are empty for a key that the table lacks.
+// Account gives a key's customer, and its plan in lower case. Both are empty for a key that the table lacks.
 func (t *Table) Account(key rules.Key) (customer, plan string) { return t.read(*t.find(key)) }
 
 // Len gives the number of keys.
@@ -91,7 +91,7 @@ func (b *builder) add(line int, fingerprint, customer, plan string) error {
 		return fmt.Errorf("line %d: %w", line, err)
 	}
 	row := b.customer(customer)
-	row.key, row.plan = key, b.plan(plan)
+	row.key, row.plan = key, b.plan(strings.ToLower(plan))
 	b.rows, b.lines = append(b.rows, row), append(b.lines, int32(line))
 	return nil
 }
