@@ -8,8 +8,10 @@ package bench
 
 import (
 	"flag"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"time"
 
@@ -32,7 +34,8 @@ const measuredCore, driverCore = 0, 1
 // pinDriver builds ratewatch, while it still has both cores to do so, and moves this process to its own.
 func pinDriver(b *testing.B) {
 	testenv.Ratewatch(b)
-	harness.PinSelf(b, driverCore)
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0)) // or the runtime would follow the pinning, in the midst of a run
+	harness.Pin(b, os.Getpid(), driverCore)
 }
 
 func startNode(b *testing.B, core int, settings string) *harness.Node {

@@ -1,9 +1,7 @@
 package harness
 
 import (
-	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,13 +48,12 @@ func OnCore(t T, core int) []string {
 	return []string{"taskset", "--cpu-list", cores(t)[core]}
 }
 
-// PinSelf keeps this process, and those it starts with no prefix, on one core until the test ends.
-func PinSelf(t T, core int) {
+// Pin keeps a running process on one core until the test ends. Processes that it starts inherit that.
+func Pin(t T, pid, core int) {
 	t.Helper()
 	pin := func(list string) {
-		testenv.Output(t, exec.Command("taskset", "--all-tasks", "--pid", "--cpu-list", list, strconv.Itoa(os.Getpid())))
+		testenv.Output(t, exec.Command("taskset", "--all-tasks", "--pid", "--cpu-list", list, strconv.Itoa(pid)))
 	}
-	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0)) // or the runtime would follow the pinning, some time later
 	pin(cores(t)[core])
 	t.Cleanup(func() { pin(strings.Join(cores(t), ",")) })
 }
