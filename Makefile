@@ -1,11 +1,14 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+# Whatever runs without the race detector shares these, and so shares compiled packages.
+STATIC = CGO_ENABLED=0 GOFLAGS="$$GOFLAGS -trimpath"
+BUILD = $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
 ENVOY_VERSIONS ?= 1.36.4 1.37.0 1.38.3 1.39.3 1.40.0
+DIST ?= dist
 FUZZTIME ?= 10s
 SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
-.PHONY: help build demo test lint bench soak test-envoy-versions fuzz dist
+.PHONY: help build demo test lint bench soak test-envoy-versions fuzz schema dist
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-20s %s\n", $$1, $$2}' Makefile
@@ -14,16 +17,16 @@ build: ## Build bin/ratewatch
 	$(BUILD) -o bin/ratewatch ./cmd/ratewatch
 
 demo: ## Watch ratewatch catch a burst behind a real Envoy
-	ENVOY=$$(scripts/tool envoy) && export ENVOY && go run ./e2e/demo
+	ENVOY=$$(scripts/tool envoy) && export ENVOY && $(STATIC) go run ./e2e/demo
 
 # The end-to-end tests watch the built binary, so the race detector would only slow their clients.
 test: ## Run every test, installing the programs that they need
 	go test -race -count 1 $$(go list ./... | grep -v /e2e)
-	go test -count 1 -parallel 8 ./e2e/...
+	$(STATIC) go test -count 1 -parallel 8 ./e2e/...
 
 lint: ## Run go vet and golangci-lint
-	go vet -tags soak ./...
-	linter=$$(scripts/tool golangci-lint) && "$$linter" run ./...
+	$(STATIC) go vet -tags soak ./...
+	linter=$$(scripts/tool golangci-lint) && $(STATIC) "$$linter" run ./...
 
 bench: ## Run the end-to-end benchmarks
 	go test -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e/bench
@@ -41,14 +44,17 @@ test-envoy-versions: ## Run the tests that use Envoy on each of ENVOY_VERSIONS
 fuzz: ## Run each fuzz test for FUZZTIME
 	scripts/fuzz $(FUZZTIME)
 
+schema: ## Rewrite docs/ratewatch.schema.json from the settings in the code
+	text=$$(go run ./scripts/schema) && printf '%s\n' "$$text" > docs/ratewatch.schema.json
+
 dist: ## Build static archives for PLATFORMS, with checksums, in dist/
-	rm -rf dist
+	rm -f "$(DIST)"/ratewatch_*.tar.gz
 	@set -e; for platform in $(PLATFORMS); do \
 		name=ratewatch_$(VERSION)_$$platform; \
-		echo "dist/$$name.tar.gz"; \
-		GOOS=$${platform%_*} GOARCH=$${platform#*_} $(BUILD) -o "dist/$$name/ratewatch" ./cmd/ratewatch; \
-		cp -R LICENSE README.md docs "dist/$$name"; \
-		tar -C dist -czf "dist/$$name.tar.gz" "$$name"; \
-		rm -r "dist/$$name"; \
+		echo "$(DIST)/$$name.tar.gz"; \
+		GOOS=$${platform%_*} GOARCH=$${platform#*_} $(BUILD) -o "$(DIST)/$$name/ratewatch" ./cmd/ratewatch; \
+		cp -R $(wildcard *.md) LICENSE docs "$(DIST)/$$name"; \
+		tar -C "$(DIST)" -czf "$(DIST)/$$name.tar.gz" "$$name"; \
+		rm -r "$(DIST)/$$name"; \
 	done
-	cd dist && $(SHA256) *.tar.gz > SHA256SUMS
+	cd "$(DIST)" && $(SHA256) ratewatch_*.tar.gz > SHA256SUMS

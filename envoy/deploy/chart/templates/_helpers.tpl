@@ -25,8 +25,8 @@ labels:
 {{/* The user's configuration with the chart's settings added. */}}
 {{- define "ratewatch.config" -}}
 {{- $config := deepCopy .Values.config -}}
-{{- if and (gt (int .Values.replicas) 1) (not $config.fleet) -}}
-  {{- fail "several replicas need config.fleet, or each would count only its own share of the traffic" -}}
+{{- if and (gt (int .Values.replicas) 1) (not (dig "database" "" ($config.fleet | default dict))) -}}
+  {{- fail "several replicas need config.fleet with its database, or each would count and alert on its own" -}}
 {{- end -}}
 {{- range list "listen" "admin" "data_dir" "token" "tls" -}}
   {{- if hasKey $config . }}{{ fail (printf "config.%s is set by the chart" .) }}{{ end -}}
