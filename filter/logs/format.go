@@ -57,6 +57,8 @@ func recognise(top string, layout *layout) (Format, error) {
 	switch {
 	case strings.TrimSpace(top) == "", numberList.MatchString(top):
 		return Timestamps, nil
+	case !strings.Contains(top, "\n") && strings.Contains(strings.TrimSpace(top), "\r"):
+		return "", errors.New("lines end in a bare carriage return: save the file with Unix or Windows line ends")
 	case objectList.MatchString(top):
 		return "", errors.New("this is one JSON array: give each object a line of its own, as jq -c '.[]' does")
 	}

@@ -150,6 +150,7 @@ func TestWhatCannotBeReadIsAnError(t *testing.T) {
 		"time,key\n46095.5,s3cret":             "log: line 2: the time could be a spreadsheet's count of days",
 		"1,5\n2,5\n":                           "not a log that is known; it begins 0,0.",
 		"key=s3cret at 12:00":                  "it begins x x 0:0.",
+		"time,key\r1,s3cret\r":                 "bare carriage return",
 		`[{"time":1}]`:                         "one JSON array",
 		whole[:len(whole)-20]:                  "unexpected EOF",
 	} {

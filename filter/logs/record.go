@@ -91,11 +91,11 @@ func (c *converter) status(text string) (int, error) {
 	if text == "" || !c.Needs.Has(rules.NeedsStatus) {
 		return 0, nil
 	}
-	status, err := strconv.Atoi(strings.TrimSuffix(text, ".0"))
-	if err != nil || status < 0 || status > 999 {
-		return 0, errStatus
+	// A table with gaps in a column of numbers is often saved as 200.0.
+	if status, err := strconv.ParseFloat(text, 64); err == nil && status >= 0 && status < 1000 {
+		return int(status), nil
 	}
-	return status, nil
+	return 0, errStatus
 }
 
 func (c *converter) fillRaw(found entry) {

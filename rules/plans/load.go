@@ -18,8 +18,9 @@ const (
 	planColumn
 )
 
+// A column called api_key is not taken for fingerprints: raw keys in hex would pass for them, and match nothing.
 var columns = []table.Column{
-	keyColumn:      {Name: "fingerprint", Aliases: []string{"key_fingerprint", "sha256", "key_sha256", "key_hash", "key", "api_key"}, Required: true},
+	keyColumn:      {Name: "fingerprint", Aliases: []string{"key_fingerprint", "sha256", "key_sha256", "key_hash", "key"}, Required: true},
 	customerColumn: {Name: "customer", Aliases: []string{"customer_id", "account", "account_id", "tenant", "customer_name"}},
 	planColumn:     {Name: "plan", Aliases: []string{"plan_name", "tier", "plan_id"}},
 }
