@@ -120,6 +120,15 @@ func (e *episode) next(sight Sight) (Kind, int64) {
 	return kind, at
 }
 
+// nextAt is next, but a node that is cut off keeps putting a recovery off.
+func (e *episode) nextAt(now int64, sight Sight) (Kind, int64) {
+	kind, at := e.next(sight)
+	if at <= now && kind == Resolved && sight.CutOff && !e.standing.removed {
+		at = now + int64(time.Second)
+	}
+	return kind, at
+}
+
 // change gives the alert as it will be after a step.
 func (e *episode) change(kind Kind, now int64, sight Sight) Change {
 	alert := e.Alert
@@ -137,7 +146,7 @@ func (e *episode) change(kind Kind, now int64, sight Sight) Change {
 			alert.Reason = NoData
 		}
 	}
-	e.unstored = false
+	e.unstored = e.unstored && kind == Resolved // which may yet be withdrawn
 	return Change{kind, alert}
 }
 

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/ratewatch/ratewatch/rules"
 )
@@ -155,10 +154,7 @@ func (t *Tracker) Take(changes []Change, critical bool, now int64, most int) []C
 
 func (t *Tracker) step(changes []Change, due *schedule, now int64) []Change {
 	e := (*due)[0]
-	kind, at := e.next(t.sight)
-	if at <= now && kind == Resolved && t.sight.CutOff && !e.standing.removed {
-		at = now + int64(time.Second)
-	}
+	kind, at := e.nextAt(now, t.sight)
 	if at > now {
 		e.due = at
 		heap.Fix(due, 0)
@@ -192,16 +188,22 @@ func (t *Tracker) Settle(change *Change, stored *Alert) {
 }
 
 // Withdraw takes back a resolve if the alert has been seen above clear since it was taken, or silence can no
-// longer be trusted. A withdrawn change must not be stored or settled.
-func (t *Tracker) Withdraw(change *Change, now int64) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	e := t.episodes[change.Key()]
-	if kind, at := e.next(t.sight); change.Kind != Resolved || kind == Resolved && at <= now && (!t.sight.CutOff || e.standing.removed) {
+// longer be trusted, or the fleet's counts went unseen. A withdrawn change must not be stored or settled.
+func (t *Tracker) Withdraw(change *Change, now int64, unseen bool) bool {
+	if change.Kind != Resolved {
 		return false
 	}
-	e.unstored = e.unstored || e.AboveUntil > change.AboveUntil
-	t.plan(e)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e, sight := t.episodes[change.Key()], t.sight
+	sight.CutOff = sight.CutOff || unseen
+	kind, at := e.nextAt(now, sight)
+	if kind == Resolved && at <= now {
+		*change = e.change(kind, now, sight)
+		return false
+	}
+	e.due = at
+	heap.Push(t.scheduleOf(e.isCritical()), e)
 	return true
 }
 

@@ -32,9 +32,9 @@ var (
 	errDamaged = errors.New("it is damaged")
 )
 
-// WriteSnapshot saves the counts that will still be in their windows at a time. Counting goes on meanwhile.
-// The writer's id lets a fleet know the counts again as the same node's.
-func WriteSnapshot(to io.Writer, writer string, tables map[uint8]*Table, at int64) error {
+// WriteSnapshot saves the counts that will stay in their windows for longer than `lasting`. Counting goes on
+// meanwhile. The writer's id lets a fleet know the counts again as the same node's.
+func WriteSnapshot(to io.Writer, writer string, tables map[uint8]*Table, now, lasting int64) error {
 	out := bufio.NewWriter(to) // keeps the first error for Flush
 	block := func(kind byte, payload []byte) {
 		header := le.AppendUint32([]byte{kind}, uint32(len(payload)))
@@ -48,11 +48,16 @@ func WriteSnapshot(to io.Writer, writer string, tables map[uint8]*Table, at int6
 	for number, table := range tables {
 		payload := []byte{number}
 		for _, counter := range table.known() {
-			payload, _ = binary.Append(payload, le, counter.Spec)
+			if counter.span() > lasting {
+				payload, _ = binary.Append(payload, le, counter.Spec)
+			}
+		}
+		if len(payload) == 1 {
+			continue
 		}
 		block(blockTable, payload)
 		payload = payload[:0]
-		for batch := range table.Shares(at) {
+		for batch := range table.Shares(now + lasting) {
 			for _, stored := range batch {
 				if payload = stored.append(payload); len(payload) >= blockTarget {
 					block(blockSubjects, payload)
@@ -73,7 +78,7 @@ func (s Stored) append(to []byte) []byte {
 }
 
 // ReadSnapshot restores counts into unused tables and gives the writer's id. After an error, the blocks
-// before the damage stay restored: fewer counts can only miss a breach.
+// before the damage stay restored, under that id: fewer counts can only miss a breach.
 func ReadSnapshot(from io.Reader, tables func(number uint8) *Table, now int64) (writer string, err error) {
 	in := bufio.NewReader(from)
 	if format, _ := in.Peek(len(snapshotFormat)); string(format) != snapshotFormat {
@@ -84,7 +89,7 @@ func ReadSnapshot(from io.Reader, tables func(number uint8) *Table, now int64) (
 	var byHash map[uint64]*Counter
 	for block := []byte(nil); ; {
 		if block, err = readBlock(in, block); err != nil {
-			return "", err
+			return writer, err
 		}
 		switch kind, payload := block[0], block[blockHeader:]; {
 		case kind == blockEnd:
@@ -93,7 +98,7 @@ func ReadSnapshot(from io.Reader, tables func(number uint8) *Table, now int64) (
 			writer = string(payload)
 		case kind == blockTable && len(payload)%specSize == 1:
 			if table = tables(payload[0]); table == nil {
-				return "", errDamaged
+				return writer, errDamaged
 			}
 			byHash, err = table.readSpecs(payload[1:])
 		case kind == blockSubjects && table != nil:
@@ -102,7 +107,7 @@ func ReadSnapshot(from io.Reader, tables func(number uint8) *Table, now int64) (
 			err = errDamaged
 		}
 		if err != nil {
-			return "", err
+			return writer, err
 		}
 	}
 }

@@ -164,9 +164,9 @@ func (e *Engine) Tick(now int64) {
 	}
 }
 
-// WriteSnapshot saves the counts that will still be in their windows at a time.
-func (e *Engine) WriteSnapshot(to io.Writer, writer string, at int64) error {
-	return counters.WriteSnapshot(to, writer, e.allTables(), at)
+// WriteSnapshot saves the counts that will stay in their windows for longer than `lasting`.
+func (e *Engine) WriteSnapshot(to io.Writer, writer string, now int64, lasting time.Duration) error {
+	return counters.WriteSnapshot(to, writer, e.allTables(), now, int64(lasting))
 }
 
 // ReadSnapshot restores counts before the first request, and gives the id of the writer that saved them.

@@ -142,7 +142,7 @@ func (r *Rule) validateCounting() error {
 		return strict.Errorf("buckets", "must be from 2 to %d", maxBuckets)
 	case r.Grouping().Has(ByNetwork):
 		return strict.Errorf("per", "network is only for distinct; use ip")
-	case r.Distinct == ByCustomer:
+	case !slices.Contains([]Dimension{0, ByNetwork, ByAddress, ByRoute, ByKey}, r.Distinct):
 		return strict.Errorf("distinct", "want network, ip, route or key")
 	case r.Grouping().Has(r.Distinct) || r.Distinct == ByNetwork && r.Grouping().Has(ByAddress):
 		return strict.Errorf("distinct", "each subject has only one %s; change per or distinct", r.Distinct)

@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"iter"
+	"maps"
 	"net/netip"
 	"strings"
 
@@ -26,33 +28,28 @@ type SubjectID = counters.ID
 
 // Labels gives the subject's parts by the names that users see.
 func (s Subject) Labels() map[string]string {
-	labels := make(map[string]string, 2)
-	s.each(func(name, value string) { labels[name] = value })
-	return labels
+	return maps.Collect(s.Parts())
 }
 
 // String describes the subject to people, such as "key sha256:9f86d081884c7d65, route orders".
 func (s Subject) String() string {
 	var parts []string
-	s.each(func(name, value string) { parts = append(parts, name+" "+value) })
+	for name, value := range s.Parts() {
+		parts = append(parts, name+" "+value)
+	}
 	if parts == nil {
 		return "all traffic"
 	}
 	return strings.Join(parts, ", ")
 }
 
-func (s Subject) each(visit func(name, value string)) {
-	if s.Customer != "" {
-		visit("customer", s.Customer)
-	}
-	if s.Key != 0 {
-		visit("key", s.Key.String())
-	}
-	if s.Address != (Address{}) {
-		visit("ip", s.Address.String())
-	}
-	if s.Route != "" {
-		visit("route", s.Route)
+// Parts visits the parts that the subject has, by the names that users see.
+func (s Subject) Parts() iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
+		_ = (s.Customer == "" || yield("customer", s.Customer)) &&
+			(s.Key == 0 || yield("key", s.Key.String())) &&
+			(s.Address == Address{} || yield("ip", s.Address.String())) &&
+			(s.Route == "" || yield("route", s.Route))
 	}
 }
 
@@ -62,7 +59,10 @@ func (s Subject) Clone() Subject {
 	return s
 }
 
-func cloneText(text string) string { return strings.Clone(strings.ToValidUTF8(text, "\uFFFD")) }
+// cloneText also replaces NUL, which PostgreSQL refuses.
+func cloneText(text string) string {
+	return strings.Clone(strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD"))
+}
 
 // has gives the dimensions for which the subject has a value.
 func (s *Subject) has() (has Dimension) {

@@ -14,8 +14,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxValues bounds the work that aliases can multiply.
-const maxValues = 1_000_000
+// These bound the work that aliases can multiply.
+const (
+	maxValues = 1_000_000
+	maxDepth  = 32
+)
 
 // Validator is a document that checks itself, blaming fields with Errorf, In and At.
 type Validator interface{ Validate() error }
@@ -57,10 +60,10 @@ func parse(text []byte) (*yaml.Node, error) {
 }
 
 type decoder struct {
-	lookup  func(string) (string, bool)
-	lenient []string
-	lines   map[string]int // by path
-	values  int
+	lookup        func(string) (string, bool)
+	lenient       []string
+	lines         map[string]int // by path
+	values, depth int
 }
 
 // place gives a validation error the line of its field, or of the nearest field around it.
@@ -186,6 +189,10 @@ func (d *decoder) pairs(node *yaml.Node, path string, visit func(key, value *yam
 	if node.Kind != yaml.MappingNode {
 		return errors.New("want fields, written as name: value")
 	}
+	if d.depth++; d.depth > maxDepth {
+		return fmt.Errorf("nested more than %d deep", maxDepth)
+	}
+	defer func() { d.depth-- }()
 	seen := map[string]int{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := pair[0], pair[1]
@@ -198,7 +205,7 @@ func (d *decoder) pairs(node *yaml.Node, path string, visit func(key, value *yam
 		switch {
 		case key.ShortTag() != "!!merge":
 			err = visit(key, value, inner)
-		case len(seen) > 1 || value.Kind != yaml.AliasNode || value.Alias == node:
+		case len(seen) > 1 || value.Kind != yaml.AliasNode:
 			err = errors.New("<< must come first and name one earlier anchor")
 		default:
 			err = d.pairs(value.Alias, path, visit)

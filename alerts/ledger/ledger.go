@@ -1,0 +1,149 @@
+// Package ledger commits each change of an alert together with its event, and lets the nodes that share a
+// database agree on one alert for each episode.
+package ledger
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/ratewatch/ratewatch/alerts"
+	"github.com/ratewatch/ratewatch/rules"
+)
+
+// Options are what a ledger works with.
+type Options struct {
+	Engine  *rules.Engine
+	Tracker *alerts.Tracker
+	// Sight is asked before anything can resolve, so that a pause of the process is noticed first.
+	Sight func() alerts.Sight
+	// Shared says that other nodes use the database, and Fleet that they add their counts up too.
+	Shared, Fleet bool
+
+	Log    *slog.Logger
+	Meter  metric.Meter
+	Tracer trace.Tracer // nil when tracing is off
+}
+
+// Settings are what a reload can change.
+type Settings struct {
+	Routing
+	Retention time.Duration // of resolved alerts
+}
+
+// Ledger moves a tracker's changes into the store. Follow and Commit are apart so that alerts are followed
+// and logged even while there is no store.
+type Ledger struct {
+	Options
+	settings atomic.Pointer[Settings]
+	lanes    [2]*lane
+	lastID   int64
+	ended    chan struct{} // closed once Follow has queued its last change
+
+	elsewhere atomic.Pointer[map[uint64]bool] // the checks that some node has; nil when that is not known
+	retuning  sync.Mutex
+	metrics   metrics
+}
+
+// New makes a ledger.
+func New(options Options, settings Settings) (*Ledger, error) {
+	l := &Ledger{Options: options, lanes: [2]*lane{newLane(true), newLane(false)}, ended: make(chan struct{})}
+	l.settings.Store(&settings)
+	return l, l.instrument()
+}
+
+// Reload applies new settings, and the engine's new rules, to open alerts.
+func (l *Ledger) Reload(settings Settings) {
+	l.settings.Store(&settings)
+	l.retune()
+}
+
+func (l *Ledger) now() int64 { return l.Engine.Clock(time.Now().UnixNano()) }
+
+const (
+	// tick bounds how late a resolve, a repeat or the end of a hold is noticed. A firing does not wait for it.
+	tick = 50 * time.Millisecond
+	// stalled is how long a firing waits for the store before it is logged anyway.
+	stalled = int64(200 * time.Millisecond)
+)
+
+// Follow takes the changes that fall due, until the context ends. End it after the last request.
+func (l *Ledger) Follow(ctx context.Context) {
+	defer close(l.ended)
+	ticks, seconds := time.NewTicker(tick), time.NewTicker(time.Second)
+	defer ticks.Stop()
+	defer seconds.Stop()
+	var buffer []alerts.Change
+	for ctx.Err() == nil {
+		select {
+		case <-l.Tracker.Wake():
+		case <-ticks.C:
+		case <-seconds.C:
+			l.retune()
+		case <-ctx.Done():
+		}
+		buffer = l.take(buffer)
+	}
+}
+
+func (l *Ledger) take(buffer []alerts.Change) []alerts.Change {
+	for more := true; more; {
+		now := l.now()
+		l.Tracker.See(l.Sight())
+		more = false
+		for _, lane := range l.lanes {
+			buffer = l.Tracker.Take(buffer[:0], lane.critical, now, batchSize)
+			more = more || len(buffer) == batchSize
+			for i := range buffer {
+				if buffer[i].Kind == alerts.Fired {
+					// Ids rise with time, and two nodes all but never pick the same nanosecond.
+					l.lastID = max(l.lastID+1, now)
+					buffer[i].ID = l.lastID
+				}
+			}
+			lane.push(buffer)
+			l.logStalled(lane, now)
+		}
+	}
+	return buffer
+}
+
+func (l *Ledger) logStalled(lane *lane, now int64) {
+	for len(lane.unlogged) > 0 {
+		first := lane.unlogged[0]
+		if !first.logged.Load() && now-max(first.NotifiedAt, lane.committedAt.Load()) < stalled {
+			return
+		}
+		l.log(first, false)
+		lane.unlogged[0], lane.unlogged = nil, lane.unlogged[1:]
+	}
+}
+
+// LogUnstored logs the firings that were never committed, and counts the changes left. Call it last of all.
+func (l *Ledger) LogUnstored() (left int) {
+	for _, lane := range l.lanes {
+		l.logStalled(lane, math.MaxInt64)
+		left += lane.len()
+	}
+	return left
+}
+
+// retune ends a rule's alerts only when no node has the rule, or a rollout would resolve and fire them by turns.
+func (l *Ledger) retune() {
+	l.retuning.Lock()
+	defer l.retuning.Unlock()
+	elsewhere := l.elsewhere.Load()
+	l.Tracker.Retune(func(check *rules.Check) *rules.Check {
+		current := l.Engine.Current(check)
+		if current == nil && l.Shared && (elsewhere == nil || (*elsewhere)[check.ID]) {
+			return check
+		}
+		return current
+	})
+}

@@ -1,0 +1,22 @@
+-- +goose Up
+-- Times are Unix nanoseconds. An open alert's resolved_at is the largest integer, so that one index keeps
+-- a subject to one open alert and also finds its past ones.
+CREATE TABLE alerts (
+  id INTEGER PRIMARY KEY,
+  subject_hi INTEGER NOT NULL,
+  subject_lo INTEGER NOT NULL,
+  check_id INTEGER NOT NULL,
+  resolved_at INTEGER NOT NULL,
+  revision INTEGER NOT NULL,
+  due_at INTEGER NOT NULL,
+  rule TEXT NOT NULL,
+  body TEXT NOT NULL
+);
+CREATE UNIQUE INDEX alerts_by_subject ON alerts (subject_hi, resolved_at, subject_lo, check_id);
+CREATE INDEX alerts_by_end ON alerts (resolved_at, id);
+
+-- When some node last had each check among its rules, in milliseconds on the database's clock.
+CREATE TABLE alert_checks (
+  check_id INTEGER PRIMARY KEY,
+  seen_at INTEGER NOT NULL
+);
