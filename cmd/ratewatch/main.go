@@ -22,7 +22,7 @@ const description = `Watches the requests that Envoy proxies, and alerts when a 
 To begin, run "ratewatch serve", and add what "ratewatch envoy-config" prints to Envoy.`
 
 type commands struct {
-	Config string `short:"c" placeholder:"FILE" env:"RATEWATCH_CONFIG" help:"The configuration file. Without one, the defaults apply."`
+	Config string `placeholder:"FILE" env:"RATEWATCH_CONFIG" help:"The configuration file. Without one, the defaults apply."`
 
 	Check checkCommand `cmd:"" help:"Check a configuration as the server would."`
 	envoyCommands
