@@ -1,9 +1,11 @@
 package backtest
 
 import (
-	"bytes"
+	"bufio"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -29,30 +31,45 @@ var logForms = []struct{ name, header, layout, line string }{
 	{"csv", "time,ip,path\n", "2006-01-02 15:04:05.000", `%s,%s,%s`},
 }
 
-// BenchmarkReplay reads 1,000 requests a second from 100,000 clients, up to half a second out of order.
-// One client sends 1% of them, and alerts.
+const benchmarkLines = 1_500_000
+
+// writeLog makes 1,000 requests a second from 100,000 clients, up to half a second out of order. One client
+// sends 1% of them.
+func writeLog(b *testing.B, header, layout, line string) (path string) {
+	path = filepath.Join(b.TempDir(), "log")
+	file, err := os.Create(path)
+	require.NoError(b, err)
+	text, random := bufio.NewWriter(file), rand.New(rand.NewPCG(1, 1))
+	_, _ = text.WriteString(header) // Flush reports any failure
+	for i := range benchmarkLines {
+		client, at := random.IntN(100_000)*min(1, i%100), caseStart.Add(time.Duration(i-random.IntN(500))*time.Millisecond)
+		address := fmt.Sprintf("10.%d.%d.%d", client>>16, client>>8&255, client&255)
+		fmt.Fprintf(text, line+"\n", at.Format(layout), address, fmt.Sprintf("/v1/orders/%d?api_key=key-%016d", i, client))
+	}
+	require.NoError(b, text.Flush())
+	require.NoError(b, file.Close())
+	return path
+}
+
+// BenchmarkReplay goes from a file to a report, with the default rules.
 func BenchmarkReplay(b *testing.B) {
-	const lines = 600_000
-	setup := setupOf(b, `[{name: burst, window: 1s, threshold: 3}, {name: route, window: 10s, threshold: 25, per: [ip, route]}]`)
 	for _, form := range logForms {
 		b.Run(form.name, func(b *testing.B) {
-			text, random := bytes.NewBufferString(form.header), rand.New(rand.NewPCG(1, 1))
-			for i := range lines {
-				client, at := random.IntN(100_000)*min(1, i%100), caseStart.Add(time.Duration(i-random.IntN(500))*time.Millisecond)
-				address := fmt.Sprintf("10.%d.%d.%d", client>>16, client>>8&255, client&255)
-				fmt.Fprintf(text, form.line+"\n", at.Format(form.layout), address, fmt.Sprintf("/v1/orders/%d?api_key=key-%016d", i, client))
+			path := writeLog(b, form.header, form.layout, form.line)
+			traffic := func(needs rules.Needs, visit func(*rules.Request)) error {
+				file, err := os.Open(path)
+				require.NoError(b, err)
+				defer file.Close()
+				_, err = logs.Read(b.Context(), []logs.Input{{Name: path, Reader: file}}, logs.Options{Filter: filter.New(filter.Settings{}), Needs: needs}, visit)
+				return err
 			}
 			for b.Loop() {
-				report, err := Replay(setup, func(needs rules.Needs, visit func(*rules.Request)) error {
-					inputs := []logs.Input{{Name: form.name, Reader: bytes.NewReader(text.Bytes())}}
-					_, err := logs.Read(b.Context(), inputs, logs.Options{Filter: filter.New(filter.Settings{}), Needs: needs}, visit)
-					return err
-				}, Options{})
+				report, err := Replay(setupOf(b, ""), traffic, Options{})
 				require.NoError(b, err)
-				require.EqualValues(b, lines, report.Requests)
-				require.Positive(b, report.Rules[0].Alerts*report.Rules[1].Alerts)
+				require.EqualValues(b, benchmarkLines, report.Requests)
+				require.Positive(b, report.Rules[0].Alerts)
 			}
-			b.ReportMetric(float64(b.N*lines)/b.Elapsed().Seconds(), "lines/s")
+			b.ReportMetric(float64(b.N*benchmarkLines)/b.Elapsed().Seconds(), "lines/s")
 		})
 	}
 }

@@ -3,7 +3,7 @@ package logs
 import (
 	"strings"
 
-	"github.com/tidwall/gjson"
+	"github.com/valyala/fastjson"
 
 	"github.com/ratewatch/ratewatch/internal/table"
 )
@@ -11,6 +11,7 @@ import (
 const (
 	errNotJSON = badLine("not a whole JSON object")
 	errNoField = badLine("no field holds the time: name it with --column time=NAME")
+	errMessage = badLine("a message with no field of a request")
 
 	maxNesting    = 4   // deeper objects are passed over
 	maxRemembered = 256 // members of a line
@@ -30,10 +31,14 @@ type member struct {
 type objects struct {
 	uses map[string][]use // by folded name
 	// recent holds the members of the last line in order. The next nearly always has the same.
-	recent [maxRemembered]member
-	at     int
-	ranks  []int // of the names that filled the entry
-	into   entry
+	recent  [maxRemembered]member
+	at      int
+	ranks   []int // of the names that filled the entry
+	into    entry
+	parser  fastjson.Parser
+	numbers []byte // the text of the line's numbers
+
+	message, request bool // whether the line has members of each
 }
 
 func newObjects(layout *layout) *objects {
@@ -47,48 +52,61 @@ func newObjects(layout *layout) *objects {
 }
 
 func (o *objects) line(line string, into entry) error {
-	if line[0] != '{' || !gjson.Valid(line) {
+	if !strings.HasPrefix(line, "{") {
 		return errNotJSON
 	}
-	o.at, o.into = 0, into
-	o.walk(gjson.Result{Type: gjson.JSON, Raw: line}, "", 1)
-	if into[timeField] == "" {
-		return errNoField
+	object, err := o.parser.Parse(line)
+	if err != nil {
+		return errNotJSON
 	}
-	return nil
+	o.at, o.into, o.numbers = 0, into, o.numbers[:0]
+	o.message, o.request = false, false
+	switch o.walk(object, "", 1); {
+	case o.message && !o.request: // proxies write their own news to the same stream, with a time
+		return errMessage
+	case into[timeField] == "":
+		return errNoField
+	default:
+		return nil
+	}
 }
 
-func (o *objects) walk(object gjson.Result, outer string, depth int) {
-	object.ForEach(func(name, value gjson.Result) bool {
+func (o *objects) walk(object *fastjson.Value, outer string, depth int) {
+	object.GetObject().Visit(func(name []byte, value *fastjson.Value) {
 		known := &o.recent[o.at%maxRemembered]
-		if o.at++; known.name != name.Str || known.outer != outer {
-			folded := outer + table.Fold(name.Str)
-			*known = member{outer: outer, name: strings.Clone(name.Str), folded: strings.Clone(folded), uses: o.uses[folded]}
+		if o.at++; known.name != string(name) || known.outer != outer {
+			folded := outer + table.Fold(string(name))
+			*known = member{outer: outer, name: string(name), folded: folded, uses: o.uses[folded]}
 		}
+		// Asking a string for its type unescapes it, so the members that are of no use are not asked.
 		switch {
-		case value.IsObject() && depth < maxNesting:
+		case depth < maxNesting && value.GetObject() != nil:
 			o.walk(value, known.folded, depth+1)
 		case len(known.uses) > 0:
-			o.fill(known.uses, textOf(value))
+			o.fill(known.uses, o.textOf(value))
+		case known.folded == "msg" || known.folded == "message":
+			o.message = true
 		}
-		return true
 	})
 }
 
 func (o *objects) fill(uses []use, text string) {
 	for _, u := range uses {
+		o.request = o.request || u.field > dateField
 		if text != "" && (o.into[u.field] == "" || u.rank < o.ranks[u.field]) {
 			o.into[u.field], o.ranks[u.field] = text, u.rank
 		}
 	}
 }
 
-func textOf(value gjson.Result) string {
-	if value.IsArray() { // the values of a repeated header
-		value = value.Get("0")
+func (o *objects) textOf(value *fastjson.Value) string {
+	if values := value.GetArray(); len(values) > 0 { // of a repeated header
+		value = values[0]
 	}
-	if value.Type == gjson.Number {
-		return value.Raw // a float would lose a time's last digits
+	if value.Type() == fastjson.TypeNumber { // as it is written, since a float would lose a time's last digits
+		start := len(o.numbers)
+		o.numbers = value.MarshalTo(o.numbers)
+		return lend(o.numbers[start:])
 	}
-	return given(strings.TrimSpace(value.Str))
+	return given(strings.TrimSpace(lend(value.GetStringBytes())))
 }

@@ -158,8 +158,8 @@ func TestWhatCannotBeReadIsAnError(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		require.NotContains(t, err.Error(), "s3cret")
 	}
-	_, _, err := readText(Options{Columns: map[string]string{"tiem": "t"}}, "")
-	require.ErrorContains(t, err, `no field is called "tiem"`)
+	_, _, err := readText(Options{Columns: map[string]string{"colour": "t"}}, "")
+	require.ErrorContains(t, err, `no field is called "colour"`)
 	_, _, err = readText(Options{Format: CSV, Columns: map[string]string{"key": "token"}}, "time,key\n1,k")
 	require.ErrorContains(t, err, "no column called token")
 }
@@ -178,8 +178,35 @@ func TestSkippedLinesAreCountedAndShownWithoutTheirText(t *testing.T) {
 	require.NotContains(t, fmt.Sprint(summary), "s3c")
 }
 
+func TestAProxysOwnMessagesAreNotRequests(t *testing.T) {
+	requests, summary, err := readText(Options{}, `{"level":"info","time":"2026-03-14T12:00:00Z","msg":"ready"}`+"\n"+`{"time":1,"msg":"served","key":null}`)
+	require.NoError(t, err)
+	require.Len(t, requests, 1)
+	require.Equal(t, string(errMessage), summary.Skipped[0].Reason)
+}
+
+var seeds = []string{envoyText, istioText, vhostText, istioObject, "[1,2.5]", "date;time;key\n1.2.2026;3:04:05;k", "17734896052500000"}
+
+func FuzzLine(f *testing.F) {
+	for _, seed := range seeds {
+		f.Add(seed)
+	}
+	layout, err := newLayout(Options{Filter: plain, Needs: everything})
+	require.NoError(f, err)
+	parsers, requests := []func(string, entry) error{layout.envoyLine, layout.commonLine, newObjects(layout).line, timestamp}, newConverter(layout)
+	f.Fuzz(func(t *testing.T, line string) {
+		require.Regexp(t, `^[x0 \t\[\]{}":;,/]*$`, outline(line))
+		for _, parse := range parsers {
+			if found := make(entry, len(layout.columns)); parse(line, found) == nil {
+				read, _ := requests.convert(found)
+				require.GreaterOrEqual(t, read.time, int64(0))
+			}
+		}
+	})
+}
+
 func FuzzRead(f *testing.F) {
-	for _, seed := range []string{envoyText, istioText, vhostText, istioObject, "[1,2.5]", "date;time;key\n1.2.2026;3:04:05;k", "17734896052500000"} {
+	for _, seed := range seeds {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

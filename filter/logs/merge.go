@@ -75,7 +75,7 @@ func (m *merger) admit(from *feed, next block) {
 	if len(records) > 0 {
 		m.held += len(records)
 		m.admitted++
-		heap.Push(&m.runs, &run{records: records, number: m.admitted})
+		heap.Push(&m.runs, &run{records: records, size: len(records), number: m.admitted})
 	}
 }
 
@@ -89,7 +89,7 @@ func (m *merger) release(before int64, keep int) {
 			m.visit(&m.request)
 		}
 		m.held -= count
-		if first.records = first.records[count:]; len(first.records) == 0 {
+		if first.drop(count); len(first.records) == 0 {
 			heap.Pop(&m.runs)
 		} else {
 			heap.Fix(&m.runs, 0)
@@ -100,7 +100,15 @@ func (m *merger) release(before int64, keep int) {
 // run is what is left of a block.
 type run struct {
 	records []record
+	size    int // of the array that they are in
 	number  int // keeps requests of the same time in the order they were read
+}
+
+// drop moves the last few records out of their array, or one line stamped in the future would hold it to the end.
+func (r *run) drop(count int) {
+	if r.records = r.records[count:]; len(r.records) < r.size/16 {
+		r.records, r.size = slices.Clone(r.records), len(r.records)
+	}
 }
 
 // lead counts the first records that come before a time and before all of the rivals': one at least.

@@ -116,6 +116,31 @@ func FuzzLoad(f *testing.F) {
 	})
 }
 
+func FuzzPlainEntriesAgreeWithTheLibrary(f *testing.F) {
+	for _, seed := range []string{
+		generate(listRow, 2), generate(mapRow, 2), "'" + first + "':\n   plan: \"a b\"\n\n   customer: 1.5\n", "- {key: " + second + ", tier: a@b}\n",
+	} {
+		_, plain := newYAMLReader(nil).plainEntries(seed)
+		require.True(f, plain, seed)
+		f.Add(seed)
+	}
+	quick, library := newYAMLReader(newBuilder()), newYAMLReader(newBuilder())
+	f.Fuzz(func(t *testing.T, text string) {
+		if _, plain := quick.plainEntries(text); plain {
+			quick.into.rows, quick.into.lines, library.into.rows, library.into.lines = nil, nil, nil, nil
+			require.Equal(t, fmt.Sprint(library.parse([]byte(text))), fmt.Sprint(quick.part([]byte(text))))
+			require.Equal(t, describe(library.into), describe(quick.into))
+		}
+	})
+}
+
+func describe(b *builder) (rows []string) {
+	for i, row := range b.rows {
+		rows = append(rows, fmt.Sprint(b.lines[i], row.key, row.plan, b.customers.String()[row.start:][:row.size]))
+	}
+	return rows
+}
+
 func BenchmarkLoadMillion(b *testing.B) {
 	for _, form := range forms {
 		b.Run(form.name, func(b *testing.B) {

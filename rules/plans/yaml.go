@@ -31,8 +31,12 @@ type yamlReader struct {
 	documents int
 }
 
+func newYAMLReader(into *builder) *yamlReader {
+	return &yamlReader{into: into, fields: map[string]int{}}
+}
+
 func readYAML(source io.Reader, into *builder) error {
-	r := yamlReader{into: into, fields: map[string]int{}}
+	r := newYAMLReader(into)
 	lines := bufio.NewScanner(table.Text(source))
 	lines.Buffer(nil, maxPartBytes)
 	var part []byte
@@ -70,6 +74,24 @@ func entryIndent(line []byte) int {
 }
 
 func (r *yamlReader) part(text []byte) error {
+	entries, plain := r.plainEntries(string(text))
+	if !plain {
+		return r.parse(text)
+	}
+	r.documents++
+	for _, e := range entries {
+		if err := r.add(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *yamlReader) add(e entry) error {
+	return r.into.add(r.above+e.line, e.cells[keyColumn], e.cells[customerColumn], e.cells[planColumn])
+}
+
+func (r *yamlReader) parse(text []byte) error {
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		err := documents.Decode(&document)
@@ -97,8 +119,8 @@ func (r *yamlReader) syntaxError(err error) error {
 func (r *yamlReader) entries(root *yaml.Node) error {
 	switch {
 	case root.Kind == yaml.SequenceNode:
-		for _, entry := range root.Content {
-			if err := r.entry(entry, "", entry.Line); err != nil {
+		for _, item := range root.Content {
+			if err := r.entry(item, "", item.Line); err != nil {
 				return err
 			}
 		}
@@ -117,12 +139,12 @@ func (r *yamlReader) entries(root *yaml.Node) error {
 	return nil
 }
 
-func (r *yamlReader) entry(entry *yaml.Node, fingerprint string, line int) error {
-	if entry = follow(entry); entry.Kind != yaml.MappingNode {
-		return r.fault(entry, errShape)
+func (r *yamlReader) entry(fields *yaml.Node, fingerprint string, line int) error {
+	if fields = follow(fields); fields.Kind != yaml.MappingNode {
+		return r.fault(fields, errShape)
 	}
 	cells := [...]string{keyColumn: fingerprint, customerColumn: "", planColumn: ""}
-	for pair := range slices.Chunk(entry.Content, 2) {
+	for pair := range slices.Chunk(fields.Content, 2) {
 		column, value := r.column(pair[0].Value), follow(pair[1])
 		switch {
 		case column < 0: // not repeated, since it may be a key in the wrong place
@@ -133,7 +155,7 @@ func (r *yamlReader) entry(entry *yaml.Node, fingerprint string, line int) error
 			cells[column] = strings.TrimSpace(value.Value)
 		}
 	}
-	return r.into.add(r.above+line, cells[keyColumn], cells[customerColumn], cells[planColumn])
+	return r.add(entry{cells, line})
 }
 
 func follow(node *yaml.Node) *yaml.Node {
@@ -147,7 +169,7 @@ func (r *yamlReader) column(field string) int {
 	column, seen := r.fields[field]
 	if !seen {
 		column = slices.IndexFunc(columns, func(c table.Column) bool { return c.Rank(field) >= 0 })
-		r.fields[field] = column
+		r.fields[strings.Clone(field)] = column
 	}
 	return column
 }
