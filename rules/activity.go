@@ -9,8 +9,8 @@ import (
 	"github.com/ratewatch/ratewatch/counters"
 )
 
-// topSubjects is how many subjects a rule remembers by name.
-const topSubjects = 20
+// TopSubjects is how many subjects a rule remembers by name.
+const TopSubjects = 20
 
 // activity is what a rule has been seeing. Tables know subjects only by id, so it remembers the names of
 // those nearest their thresholds. A subject under the floor costs one comparison.
@@ -54,7 +54,7 @@ func (a *activity) offer(o *observation, per Dimension, share float64) {
 		}
 	}
 	switch {
-	case len(a.leaders) < topSubjects:
+	case len(a.leaders) < TopSubjects:
 		a.leaders = append(a.leaders, leader{o.id, o.subject.only(per).Clone(), share, o.time})
 	case share > a.leaders[lowest].share:
 		a.leaders[lowest] = leader{o.id, o.subject.only(per).Clone(), share, o.time}
@@ -64,7 +64,7 @@ func (a *activity) offer(o *observation, per Dimension, share float64) {
 
 func (a *activity) setFloor() {
 	floor := 0.0
-	if len(a.leaders) == topSubjects {
+	if len(a.leaders) == TopSubjects {
 		floor = math.MaxFloat64
 		for i := range a.leaders {
 			floor = min(floor, a.leaders[i].share*1.001) // so that rounding never lets equals through

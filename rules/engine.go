@@ -69,7 +69,7 @@ func NewEngine(options Options) *Engine {
 		maxSubjects: cmp.Or(options.MaxSubjects, DefaultMaxSubjects), sink: options.Sink, fleet: options.Fleet,
 		tables: map[uint8]*counters.Table{}, activities: map[uint64]*activity{}, surveys: map[uint64]*survey{},
 	}
-	e.Load(File{})
+	e.loaded.Store(&loaded{set: &Set{}, routes: map[routeKey]*routeRules{}})
 	return e
 }
 
