@@ -4,6 +4,8 @@ package dispatch
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
 )
 
 // Lane decides who waits for whom.
@@ -18,6 +20,25 @@ const (
 
 var lanes = [...]Lane{Critical, Bulk, Low}
 
+// rank is the lane's place in lanes, and how it is stored. No lane means bulk.
+func (l Lane) rank() int {
+	switch l {
+	case Critical:
+		return 0
+	case Low:
+		return 2
+	default:
+		return 1
+	}
+}
+
+func (l Lane) priority() store.Priority {
+	if l == Critical {
+		return store.Urgent
+	}
+	return store.Normal
+}
+
 // Phase places an event in an episode: a topic that opens, may be repeated, and closes.
 type Phase string
 
@@ -30,26 +51,32 @@ const (
 
 // Event is a numbered version of a topic.
 type Event struct {
-	Topic   string
-	Version int64
-	Type    string // a webhook's "type"
-	Time    time.Time
-	Lane    Lane
-	Phase   Phase
-	Since   time.Time // when the episode opened
+	Topic   string    `json:"topic"`
+	Version int64     `json:"version"`
+	Type    string    `json:"type"` // a webhook's "type"
+	Time    time.Time `json:"time"`
+	Lane    Lane      `json:"lane"`
+	Phase   Phase     `json:"phase,omitempty"`
+	Since   time.Time `json:"since,omitzero"` // when the episode opened
 
 	Content
 	// Shared is what the watchers of a shared Audience see in place of Content.
-	Shared *Content
+	Shared *Content `json:"shared,omitempty"`
 
-	Notify   []string   // channels that send it to a destination of their own
-	Audience []Audience // whose watchers hear of it, each watcher once
+	Notify   []string   `json:"-"`                  // channels that send it to a destination of their own
+	Audience []Audience `json:"audience,omitempty"` // whose watchers hear of it, each watcher once
 
-	Group  string // a storm is folded into one digest for each group
-	Weight int64  // a digest names its heaviest members
+	Group  string `json:"group,omitempty"`  // a storm is folded into one digest for each group
+	Weight int64  `json:"weight,omitempty"` // a digest names its heaviest members
 
-	TraceParent string // W3C trace context that each delivery attempt links back to
+	TraceParent string `json:"traceparent,omitempty"` // W3C trace context that each delivery attempt links back to
 }
+
+// The types of the events that this package makes.
+const (
+	TypeEvent  = "event"  // published by another system; its Data is an EventData
+	TypeDigest = "digest" // stands for the folded events of a storm; its Data is a DigestData
+)
 
 // Content is what a recipient learns from an event.
 type Content struct {

@@ -42,6 +42,10 @@ const (
 	OutcomeUnknown                  // the request went out and no answer came
 )
 
+var outcomeNames = [...]string{"accepted", "retry", "throttled", "refused", "gone", "unknown"}
+
+func (o Outcome) String() string { return outcomeNames[o] }
+
 // Result is what came of one attempt.
 type Result struct {
 	Outcome    Outcome

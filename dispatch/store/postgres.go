@@ -17,6 +17,8 @@ var postgres = &dialect{
 	goose: goose.DialectPostgres,
 	words: strings.NewReplacer(
 		"{now}", "CAST(floor(date_part('epoch', statement_timestamp()) * 1000) AS BIGINT)",
+		"{among}", "= ANY(ARRAY(",
+		"{end}", "))",
 		"{for update}", "FOR UPDATE",
 		"{skip locked}", "FOR UPDATE SKIP LOCKED",
 	),

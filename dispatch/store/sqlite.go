@@ -18,7 +18,13 @@ import (
 var sqlite = &dialect{
 	name:  "sqlite",
 	goose: goose.DialectSQLite3,
-	words: strings.NewReplacer("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)", "{for update}", "", "{skip locked}", ""),
+	words: strings.NewReplacer(
+		"{now}", "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+		"{among}", "IN (",
+		"{end}", ")",
+		"{for update}", "",
+		"{skip locked}", "",
+	),
 	in:    "IN (SELECT value FROM json_each($1))",
 	texts: "json_each($1) AS list",
 }

@@ -1,0 +1,126 @@
+package dispatch
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	digestPrefix = "digest."
+	heaviestKept = 5
+)
+
+// DigestData is the Data of a digest. The counts are of the events folded since the digest before.
+type DigestData struct {
+	Group    string   `json:"group"`
+	Opened   int64    `json:"opened"`
+	Repeated int64    `json:"repeated"`
+	Closed   int64    `json:"closed"`
+	Open     int64    `json:"open"` // all folded episodes that have yet to close
+	Heaviest []Member `json:"heaviest"`
+}
+
+// Member is one of the events in a digest.
+type Member struct {
+	Topic   string `json:"topic"`
+	Summary string `json:"summary"`
+	Weight  int64  `json:"weight"`
+	Link    string `json:"link,omitempty"`
+}
+
+// storm is what is stored of one group on one channel.
+type storm struct {
+	DigestData
+	Ends    int64  `json:"ends"`   // of the period, when a digest is due
+	Passed  int    `json:"passed"` // events sent one by one since the group was last quiet
+	Topic   string `json:"topic"`  // of its digests
+	Version int64  `json:"version"`
+	Since   int64  `json:"since"`
+}
+
+func (s *storm) folded() bool { return s.Opened+s.Repeated+s.Closed > 0 }
+
+// renew starts a new period, with a new allowance, if the last one ended with nothing to tell.
+func (s *storm) renew(now int64, settings DigestSettings) {
+	if now >= s.Ends && !s.folded() {
+		s.Ends, s.Passed = now+settings.Every.Std().Milliseconds(), 0
+	}
+}
+
+// fold counts an event. Topic becomes that of the digests if they have none.
+func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
+	if s.Topic == "" {
+		s.Topic, s.Version, s.Since = topic, 0, now
+	}
+	switch {
+	case event.Phase == Closes:
+		s.Closed, s.Open = s.Closed+1, max(s.Open-1, 0)
+		return
+	case member:
+		s.Repeated++
+	default:
+		s.Opened, s.Open = s.Opened+1, s.Open+count(event.Phase != "")
+	}
+	s.Heaviest = slices.DeleteFunc(s.Heaviest, func(m Member) bool { return m.Topic == event.Topic })
+	s.Heaviest = append(s.Heaviest, Member{Topic: event.Topic, Summary: event.Summary, Weight: event.Weight, Link: event.Link})
+	slices.SortStableFunc(s.Heaviest, func(a, b Member) int { return cmp.Compare(b.Weight, a.Weight) })
+	s.Heaviest = s.Heaviest[:min(len(s.Heaviest), heaviestKept)]
+}
+
+// flush gives the digests that are due. An incident opens with its first member and closes with its last, at once.
+func (s *storm) flush(group string, channel *Channel, now int64) ([]Event, error) {
+	var phases []Phase
+	incident, due := channel.Storm == StormIncident, now >= s.Ends
+	switch {
+	case !s.folded():
+	case incident && s.Version == 0 && s.Open == 0:
+		phases = []Phase{Opens, Closes}
+	case incident && s.Version == 0:
+		phases = []Phase{Opens}
+	case incident && s.Open == 0:
+		phases = []Phase{Closes}
+	case incident && due:
+		phases = []Phase{Repeats}
+	case due:
+		phases = []Phase{""}
+	}
+	var digests []Event
+	for _, phase := range phases {
+		digest, err := s.digest(group, phase, now)
+		if err != nil {
+			return nil, err
+		}
+		digests = append(digests, digest)
+		s.DigestData, s.Ends = DigestData{Open: s.Open}, now+channel.Digest.Every.Std().Milliseconds()
+		if phase == Closes {
+			s.Topic = ""
+		}
+	}
+	return digests, nil
+}
+
+func (s *storm) digest(group string, phase Phase, now int64) (Event, error) {
+	s.Group, s.Version = group, s.Version+1
+	var parts []string
+	for i, count := range []int64{s.Opened, s.Repeated, s.Closed} {
+		if count > 0 {
+			parts = append(parts, fmt.Sprintf([]string{"%d more firing", "%d still firing", "%d resolved"}[i], count))
+		}
+	}
+	content := Content{
+		Labels:  map[string]string{"group": group},
+		Summary: group + ": " + cmp.Or(strings.Join(parts, ", "), "all resolved"),
+		Details: []Detail{{Name: "Firing now", Text: strconv.FormatInt(s.Open, 10)}},
+	}
+	for i, member := range s.Heaviest {
+		content.Link = cmp.Or(content.Link, member.Link)
+		content.Details = append(content.Details, Detail{Name: "Worst " + strconv.Itoa(i+1), Text: member.Summary})
+	}
+	s.Heaviest = append([]Member{}, s.Heaviest...) // never null
+	var err error
+	content.Data, err = encode(s.DigestData)
+	return Event{Topic: s.Topic, Version: s.Version, Type: TypeDigest, Time: instant(now), Phase: phase, Since: instant(s.Since), Content: content}, err
+}

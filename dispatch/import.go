@@ -1,0 +1,139 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
+)
+
+const (
+	importRun  = 16 << 20 // bytes sorted together, so that a file in random order still writes few pages
+	importPage = 2048     // rows in a transaction, for which a critical write may have to wait
+	rowBytes   = 160      // a Watcher's size, short of its text
+)
+
+// RowError is a watcher that an import refused.
+type RowError struct {
+	Row int64 // from 1; it is the last one taken from the iterator
+	Err error
+}
+
+func (e *RowError) Error() string { return fmt.Sprintf("watcher %d: %v", e.Row, e.Err) }
+func (e *RowError) Unwrap() error { return e.Err }
+
+// Import adds or replaces all the watchers, or none, and counts the rows. Of two rows for one watcher the later holds.
+// It stops at the iterator's first error, which it returns as it is, or at the first watcher that it refuses,
+// with a *RowError. It writes in short transactions and holds few rows in memory.
+func (d *Dispatcher) Import(ctx context.Context, watchers iter.Seq2[Watcher, error]) (int64, error) {
+	var own int64
+	err := d.revise(ctx, func(tx *store.Tx, revision int64) error {
+		own = revision
+		_, err := tx.Exec(ctx, `INSERT INTO imports (revision, touched) VALUES ($1, {now})`, own)
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	count, err := d.stage(ctx, own, watchers)
+	if err == nil {
+		err = d.revise(ctx, func(tx *store.Tx, revision int64) error { return touchImport(ctx, tx, own, &revision) })
+	}
+	if err != nil {
+		// Its rows are hidden either way. This only lets them be swept sooner.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_, _ = d.exec(ctx, store.Prompt, `UPDATE imports SET touched = 0 WHERE revision = $1 AND visible IS NULL`, own)
+		return 0, err
+	}
+	return count, nil
+}
+
+func touchImport(ctx context.Context, tx *store.Tx, revision int64, visible *int64) error {
+	touched, err := tx.Exec(ctx, `UPDATE imports SET touched = {now}, visible = $2 WHERE revision = $1 AND touched > 0`, revision, visible)
+	if err == nil && touched == 0 {
+		return refuse(ErrConflict, "the import was given up after %s without progress", importPatience)
+	}
+	return err
+}
+
+// stage reads and sorts one run while it writes the one before.
+func (d *Dispatcher) stage(ctx context.Context, revision int64, watchers iter.Seq2[Watcher, error]) (count int64, err error) {
+	writer, writing := errgroup.WithContext(ctx)
+	writer.SetLimit(1)
+	var run []*Watcher
+	var size int
+	flush := func() {
+		sorted := sortRun(run)
+		writer.Go(func() error { return d.stageRun(writing, revision, sorted) })
+		run, size = nil, 0
+	}
+	setup := d.setup.Load()
+	for watcher, unread := range watchers {
+		if err = unread; err != nil || writing.Err() != nil {
+			break
+		}
+		count++
+		if refused := setup.checkWatcher(&watcher); refused != nil {
+			err = &RowError{Row: count, Err: refused}
+			break
+		}
+		run = append(run, &watcher)
+		if size += rowBytes + len(watcher.Topic) + len(watcher.ID) + len(watcher.Address) + len(watcher.Secret); size >= importRun {
+			flush()
+		}
+	}
+	if err == nil {
+		flush()
+	}
+	return count, cmp.Or(err, writer.Wait(), ctx.Err())
+}
+
+// sortRun keeps the last row of each watcher.
+func sortRun(run []*Watcher) []*Watcher {
+	type placed struct {
+		*Watcher
+		place int
+	}
+	rows := make([]placed, len(run))
+	for i, watcher := range run {
+		rows[i] = placed{watcher, i}
+	}
+	slices.SortFunc(rows, func(a, b placed) int {
+		if a.Topic != b.Topic {
+			return strings.Compare(a.Topic, b.Topic)
+		}
+		return cmp.Or(strings.Compare(a.ID, b.ID), a.place-b.place)
+	})
+	run = run[:0]
+	for i, row := range rows {
+		if i+1 < len(rows) && row.ID == rows[i+1].ID && row.Topic == rows[i+1].Topic {
+			rows[i+1].Unsubscribed = rows[i+1].Unsubscribed || row.Unsubscribed
+			continue
+		}
+		run = append(run, row.Watcher)
+	}
+	return run
+}
+
+func (d *Dispatcher) stageRun(ctx context.Context, revision int64, run []*Watcher) error {
+	for page := range slices.Chunk(run, importPage) {
+		err := d.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+			if err := touchImport(ctx, tx, revision, nil); err != nil {
+				return err
+			}
+			return insertWatchers(ctx, tx, revision, page)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,267 @@
+package dispatch
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
+)
+
+// Tx is a write transaction to which events can be appended.
+type Tx struct {
+	*store.Tx
+	d       *Dispatcher
+	queued  map[*pump]int64
+	dropped map[*pump]int64
+	ranged  [len(lanes)]bool
+}
+
+// Write runs change in a transaction with the lane's share of the database. Once it has committed, the events that
+// change appended are on their way. SQLite has one writer, so change should take milliseconds.
+func (d *Dispatcher) Write(ctx context.Context, lane Lane, change func(*Tx) error) error {
+	return d.write(ctx, lane.priority(), change)
+}
+
+func (d *Dispatcher) write(ctx context.Context, priority store.Priority, change func(*Tx) error) error {
+	tx := &Tx{d: d, queued: map[*pump]int64{}, dropped: map[*pump]int64{}}
+	err := d.db.Write(ctx, priority, func(inner *store.Tx) error {
+		tx.Tx = inner
+		return change(tx)
+	})
+	if err != nil {
+		return err
+	}
+	for pump, count := range tx.queued {
+		pump.depth.Add(count)
+		pump.nudge()
+	}
+	for pump, count := range tx.dropped {
+		if pump.counts.ended[Dropped].Add(count) == count {
+			pump.log.Error("the backlog is full, so new deliveries become dead letters")
+		}
+	}
+	for rank, ranged := range tx.ranged {
+		if ranged {
+			d.fanouts[rank].raise()
+		}
+	}
+	return nil
+}
+
+// Append commits events with the transaction. A topic's versions must come in order; one that is already stored is
+// ignored, and so is one that reaches nobody. An event that closes an episode also goes to every channel that the
+// episode has been to. Topics that sort by their time of birth keep a storm's writes together, and are much faster.
+//
+// A channel whose backlog is full gets a dead letter, and holds up no other. Append returns ErrFull only when a lane
+// has too many fan-outs waiting.
+func (tx *Tx) Append(ctx context.Context, events ...Event) error {
+	entries := make([]*entry, 0, len(events))
+	for i := range events {
+		if event := &events[i]; len(event.Notify)+len(event.Audience) > 0 {
+			entries = append(entries, &entry{Event: event, slot: event.Version, policy: Every, notify: event.Notify})
+		}
+	}
+	revision, err := tx.findAudiences(ctx, entries)
+	if err != nil {
+		return err
+	}
+	if err := tx.findEpisodes(ctx, entries); err != nil {
+		return err
+	}
+	entries = slices.DeleteFunc(entries, func(e *entry) bool { return len(e.notify)+len(e.strands) == 0 && !e.closing })
+	for _, e := range entries {
+		if len(e.strands) > 0 && e.Phase != Closes && tx.d.census.Load().ranges[e.Lane.rank()].count >= tx.d.setup.Load().maxBacklog() {
+			return refuse(ErrFull, "too many fan-outs are waiting in the %s lane", lanes[e.Lane.rank()])
+		}
+	}
+	if err := tx.insertEvents(ctx, entries, revision); err != nil {
+		return err
+	}
+	if err := tx.insertDeliveries(ctx, entries); err != nil {
+		return err
+	}
+	return tx.insertRanges(ctx, entries)
+}
+
+// entry is an event on its way into the outbox.
+type entry struct {
+	*Event
+	id              int64 // stays zero for a repeat
+	slot            int64
+	policy          Policy
+	value, previous *float64
+	delay           int64 // before its fan-out starts, in milliseconds
+	notify          []string
+	strands         []strand
+	closing         bool // it ends an episode that is stored
+}
+
+// strand is the part of an event's audience that one channel serves.
+type strand struct {
+	audience int
+	channel  string
+}
+
+func (tx *Tx) findAudiences(ctx context.Context, entries []*entry) (revision int64, err error) {
+	channels := map[string][]string{}
+	for _, e := range entries {
+		for _, audience := range e.Audience {
+			channels[audience.Topic] = nil
+		}
+	}
+	if len(channels) == 0 {
+		return 0, nil
+	}
+	// The revision is read first, so that no channel of its watchers can be missed.
+	if err := tx.Get(ctx, `SELECT revision FROM installation`, nil, &revision); err != nil {
+		return 0, err
+	}
+	err = tx.Each(ctx, `SELECT topic, channel FROM audiences WHERE topic {in $1}`, []any{slices.Collect(maps.Keys(channels))}, func(rows *sql.Rows) error {
+		var topic, channel string
+		err := rows.Scan(&topic, &channel)
+		channels[topic] = append(channels[topic], channel)
+		return err
+	})
+	for _, e := range entries {
+		for i, audience := range e.Audience {
+			for _, channel := range channels[audience.Topic] {
+				e.strands = append(e.strands, strand{i, channel})
+			}
+		}
+	}
+	return revision, err
+}
+
+// findEpisodes makes sure that whoever was told of an episode is told of its end, however the rules have changed.
+func (tx *Tx) findEpisodes(ctx context.Context, entries []*entry) error {
+	closers := map[string]*entry{}
+	for _, e := range entries {
+		if e.Phase == Closes {
+			closers[e.Topic] = e
+		}
+	}
+	if len(closers) == 0 {
+		return nil
+	}
+	const query = `SELECT e.topic, d.channel FROM events e
+		LEFT JOIN deliveries d ON d.topic = e.topic AND d.recipient < '!' AND d.slot = e.slot WHERE e.topic {in $1}`
+	return tx.Each(ctx, query, []any{slices.Collect(maps.Keys(closers))}, func(rows *sql.Rows) error {
+		var topic string
+		var channel sql.NullString
+		if err := rows.Scan(&topic, &channel); err != nil {
+			return err
+		}
+		e := closers[topic]
+		if e.closing = true; channel.Valid && !slices.Contains(e.notify, channel.String) {
+			e.notify = append(slices.Clip(e.notify), channel.String)
+		}
+		return nil
+	})
+}
+
+func (tx *Tx) insertEvents(ctx context.Context, entries []*entry, revision int64) error {
+	type identity struct {
+		topic   string
+		version int64
+	}
+	known := make(map[identity]*entry, len(entries))
+	values := make([]any, 0, 9*len(entries))
+	for _, e := range entries {
+		event := *e.Event
+		event.Lane = lanes[e.Lane.rank()]
+		body, err := encode(&event)
+		if err != nil {
+			return refuse(ErrInvalid, "version %d of %s: %v", e.Version, e.Topic, err)
+		}
+		if id := (identity{e.Topic, e.Version}); known[id] == nil {
+			known[id] = e
+			values = append(values, e.Topic, e.Version, e.slot, string(e.policy), string(e.Phase), e.value, e.previous, revision, body)
+		}
+	}
+	return tx.Insert(ctx, store.Insert{
+		Into: "events (topic, version, slot, policy, phase, value, previous, revision, body, created)",
+		Row:  "(?, ?, ?, ?, ?, ?, ?, ?, ?, {now})",
+		Then: "ON CONFLICT DO NOTHING RETURNING id, topic, version",
+	}, values, func(rows *sql.Rows) error {
+		var id int64
+		var stored identity
+		if err := rows.Scan(&id, &stored.topic, &stored.version); err != nil {
+			return err
+		}
+		known[stored].id = id
+		return nil
+	})
+}
+
+// ownRecipient stands for a channel's own destination. It sorts before every watcher, whose id cannot begin with a space.
+func ownRecipient(channel string) string { return " " + channel }
+
+func (tx *Tx) insertDeliveries(ctx context.Context, entries []*entry) error {
+	values := make([]any, 0, 8*len(entries))
+	for _, e := range entries {
+		if e.id == 0 {
+			continue
+		}
+		for _, channel := range e.notify {
+			state, queue := tx.admit(e, channel)
+			values = append(values, e.Topic, ownRecipient(channel), e.slot, e.id, channel, int64(e.Lane.rank()), int64(state), queue)
+		}
+	}
+	return tx.Insert(ctx, store.Insert{
+		Into: "deliveries (topic, recipient, slot, event, channel, lane, state, queue, audience, due, created)",
+		Row:  "(?, ?, ?, ?, ?, ?, ?, ?, -1, {now}, {now})",
+		Then: "ON CONFLICT DO NOTHING",
+	}, values, nil)
+}
+
+// admit chooses where a new delivery to a channel's own destination starts.
+func (tx *Tx) admit(e *entry, channel string) (State, queue) {
+	setup := tx.d.setup.Load()
+	out := setup.outlets[channel]
+	if out == nil {
+		return Pending, queueDirect // another node may have the channel
+	}
+	pump := out.pumps[e.Lane.rank()]
+	if e.Phase != Closes && e.Type != TypeDigest && pump.depth.Load()+tx.queued[pump] >= setup.maxBacklog() {
+		tx.dropped[pump]++
+		return Dropped, noQueue
+	}
+	tx.queued[pump]++
+	if e.Group != "" && out.channel.Load().Storm != StormNone {
+		return Pending, queueUnsorted
+	}
+	return Pending, queueDirect
+}
+
+func (tx *Tx) insertRanges(ctx context.Context, entries []*entry) error {
+	var values []any
+	for _, e := range entries {
+		if e.id == 0 {
+			continue
+		}
+		for _, strand := range e.strands {
+			tx.ranged[e.Lane.rank()] = true
+			values = append(values, e.Topic, strand.channel, e.id, strand.audience, e.Lane.rank(), e.previous, e.delay, e.delay)
+		}
+	}
+	return tx.Insert(ctx, store.Insert{
+		Into: "ranges (topic, channel, event, audience, lane, base, starts, due, created)",
+		Row:  "(?, ?, ?, ?, ?, ?, {now} + ?, {now} + ?, {now})",
+	}, values, nil)
+}
+
+// encode leaves <, > and & as they are, so that a payload arrives as it was given.
+func encode[T any](value T) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return nil, fmt.Errorf("encode: %w", err)
+	}
+	return bytes.TrimSpace(text.Bytes()), nil
+}

@@ -1,0 +1,181 @@
+package dispatch
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
+)
+
+const (
+	importPatience = time.Hour
+	orphanPatience = 24 * time.Hour // how long deliveries wait for a channel that is not configured
+	pruneRest      = 5 * time.Millisecond
+)
+
+// janitor removes what is past retention, a page at a time. It finds rows by reading, and only then takes the writer.
+type janitor struct {
+	*Dispatcher
+	event    int64 // the last one looked at in this round
+	sweep    *sweep
+	swept    time.Time
+	horizon  int64 // of the last sweep
+	revision int64 // as it was a round ago, so that no event still to be committed can have an older one
+}
+
+func (j *janitor) step(ctx context.Context) (time.Duration, error) {
+	retention := j.setup.Load().retention()
+	for _, chore := range []func(context.Context, time.Duration) (more bool, err error){j.pruneEvents, j.endOrphans, j.sweepWatchers} {
+		if more, err := chore(ctx, retention); more || err != nil {
+			return pruneRest, err
+		}
+	}
+	j.event = 0
+	return max(min(retention/4, time.Minute), j.timing.poll), j.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+		for _, statement := range []string{`DELETE FROM silences WHERE ends < {now}`, `DELETE FROM holds WHERE ends < {now}`} {
+			if _, err := tx.Exec(ctx, statement); err != nil {
+				return err
+			}
+		}
+		_, err := tx.Exec(ctx, `UPDATE imports SET touched = 0 WHERE visible IS NULL AND touched < {now} - $1`, importPatience.Milliseconds())
+		return err
+	})
+}
+
+// pruneEvents keeps an episode whole until its end is past retention, since the end is routed by what went before.
+func (j *janitor) pruneEvents(ctx context.Context, retention time.Duration) (bool, error) {
+	type aged struct {
+		id          int64
+		old, needed bool
+	}
+	from, age := j.db.Reader(store.Normal), retention.Milliseconds()
+	page, err := store.All(ctx, from, `SELECT id, created < {now} - $2,
+		EXISTS (SELECT 1 FROM ranges r WHERE r.topic = e.topic AND r.event <= e.id) OR phase IN ('opens', 'repeats') AND NOT
+		(SELECT c.phase = 'closes' AND c.created < {now} - $2 FROM events c WHERE c.topic = e.topic ORDER BY c.version DESC LIMIT 1)
+		FROM events e WHERE id > $1 ORDER BY id LIMIT 500`, []any{j.event, age}, func(a *aged) []any { return []any{&a.id, &a.old, &a.needed} })
+	if young := slices.IndexFunc(page, func(a aged) bool { return !a.old }); young >= 0 {
+		page = page[:young]
+	}
+	if err != nil || len(page) == 0 {
+		return false, err
+	}
+	last := page[len(page)-1].id
+	events := pluck(slices.DeleteFunc(page, func(a aged) bool { return a.needed }), func(a aged) int64 { return a.id })
+	if len(events) == 0 {
+		j.event = last
+		return true, nil
+	}
+	const over = `queue IS NULL AND due < {now} - $2`
+	deliveries, err := store.Column[int64](ctx, from, `SELECT id FROM deliveries WHERE event {in $1} AND `+over+` LIMIT $3`, events, age, maxPage)
+	if err != nil {
+		return false, err
+	}
+	return true, j.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+		if _, err := tx.Exec(ctx, `DELETE FROM deliveries WHERE id {in $1} AND `+over, deliveries, age); err != nil || len(deliveries) == maxPage {
+			return err
+		}
+		j.event = last
+		// The end of an episode goes last, or its beginning would look open for ever.
+		for _, kind := range []string{`phase <> 'closes'`, `(SELECT min(version) FROM events p WHERE p.topic = e.topic) = e.version`} {
+			if _, err := tx.Exec(ctx, `DELETE FROM events AS e WHERE id {in $1} AND `+kind+` AND (SELECT 1 FROM deliveries WHERE event = e.id LIMIT 1) IS NULL`, events); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// endOrphans makes dead letters of deliveries whose channel has been gone for long.
+func (j *janitor) endOrphans(ctx context.Context, retention time.Duration) (bool, error) {
+	for key, waiting := range j.census.Load().deliveries {
+		limit := min(orphanPatience, retention)
+		if j.setup.Load().outlets[key.channel] != nil || time.Since(instant(waiting.oldest)) < limit {
+			continue
+		}
+		ended, err := j.exec(ctx, store.Normal, `UPDATE deliveries SET state = `+sqlExpired+`, queue = NULL, due = {now}, epoch = epoch + 1,
+			detail = 'its channel is not configured' WHERE id {among} SELECT id FROM deliveries
+			WHERE channel = $1 AND lane = $2 AND queue IS NOT NULL AND state = `+sqlPending+` AND created < {now} - $3 LIMIT $4 {skip locked} {end}`,
+			key.channel, key.lane, limit.Milliseconds(), maxPage)
+		if ended > 0 || err != nil {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+// sweep is a pass over all watchers that removes the rows which no stored event's audience can see.
+type sweep struct {
+	horizon   int64
+	abandoned []int64
+	at        watcherRow
+}
+
+type watcherRow struct {
+	topic, name string
+	revision    int64
+	dead        bool
+}
+
+func (j *janitor) planSweep(ctx context.Context, retention time.Duration) error {
+	from, horizon := j.db.Reader(store.Normal), j.revision
+	if err := from.Get(ctx, `SELECT revision FROM installation`, nil, &j.revision); err != nil {
+		return err
+	}
+	if j.swept.IsZero() {
+		j.swept = time.Now()
+	}
+	abandoned, err := store.Column[int64](ctx, from, `SELECT revision FROM imports WHERE touched = 0`)
+	if err != nil || len(abandoned) == 0 && (horizon == j.horizon || time.Since(j.swept) < retention/8) {
+		return err
+	}
+	j.swept = time.Now()
+	if err := from.Get(ctx, `SELECT coalesce(min(revision), $1) FROM events WHERE revision > 0 AND revision < $1`, []any{horizon}, &horizon); err != nil {
+		return err
+	}
+	if len(abandoned) > 0 || horizon != j.horizon {
+		j.sweep = &sweep{horizon: horizon, abandoned: abandoned}
+	}
+	return nil
+}
+
+func (j *janitor) sweepWatchers(ctx context.Context, retention time.Duration) (bool, error) {
+	if j.sweep == nil {
+		if err := j.planSweep(ctx, retention); err != nil || j.sweep == nil {
+			return false, err
+		}
+	}
+	s := j.sweep
+	page, err := store.All(ctx, j.db.Reader(store.Normal), `SELECT topic, name, revision, revision {in $5} OR unsubscribed <> $6 AND (`+sqlNewer+`
+		OR channel = '' AND revision <= $2 AND revision = (SELECT min(revision) FROM watchers o WHERE o.topic = w.topic AND o.name = w.name))
+		FROM watchers w WHERE (topic, name, revision) > ($1, $3, $4) ORDER BY topic, name, revision LIMIT 500`,
+		[]any{s.at.topic, s.horizon, s.at.name, s.at.revision, s.abandoned, flagUnsubscribed},
+		func(w *watcherRow) []any { return []any{&w.topic, &w.name, &w.revision, &w.dead} })
+	if err != nil {
+		return false, err
+	}
+	if len(page) == 0 {
+		j.sweep, j.horizon = nil, s.horizon
+		_, err := j.exec(ctx, store.Normal, `DELETE FROM imports WHERE revision {in $1} OR visible <= $2`, s.abandoned, s.horizon)
+		return false, err
+	}
+	last := page[len(page)-1]
+	if dead := slices.DeleteFunc(page, func(w watcherRow) bool { return !w.dead }); len(dead) > 0 {
+		if err := j.deleteWatchers(ctx, dead); err != nil {
+			return false, err
+		}
+	}
+	s.at = last
+	return true, nil
+}
+
+func (j *janitor) deleteWatchers(ctx context.Context, rows []watcherRow) error {
+	return j.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+		for _, w := range rows {
+			if _, err := tx.Exec(ctx, `DELETE FROM watchers WHERE topic = $1 AND name = $2 AND revision = $3`, w.topic, w.name, w.revision); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,215 @@
+package dispatch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
+)
+
+// Publication is a version of a topic from another system.
+type Publication struct {
+	Topic   string            `json:"topic"`
+	Version int64             `json:"version"`           // from 1; there may be gaps
+	Value   json.Number       `json:"value,omitempty"`   // what watchers' thresholds are held against
+	Payload json.RawMessage   `json:"payload,omitempty"` // passed on as it is
+	Summary string            `json:"summary,omitempty"` // for channels that people read
+	Labels  map[string]string `json:"labels,omitempty"`  // for silences; "topic" is always set
+
+	TraceParent string `json:"-"`
+}
+
+// EventData is the Data of a published event.
+type EventData struct {
+	Topic    string          `json:"topic"`
+	Version  int64           `json:"version"`
+	Value    *json.Number    `json:"value"`
+	Previous *json.Number    `json:"previous"` // the value of the topic's version before this one
+	Payload  json.RawMessage `json:"payload"`
+}
+
+// Published says what became of a Publication.
+type Published struct {
+	Topic   string `json:"topic"`
+	Version int64  `json:"version"`
+	Lane    Lane   `json:"lane"`
+	Policy  Policy `json:"policy"`
+	Repeat  bool   `json:"repeat"` // it was already stored, so nothing happened
+}
+
+// head is what is remembered of a topic's newest version.
+type head struct {
+	version, slot, epochEnds int64
+	content, value           string
+}
+
+// Publish commits a topic's new version and leaves the watchers to fan-out. Repeating the newest version is harmless.
+// An older one, or the same one with other content, is an ErrConflict.
+func (d *Dispatcher) Publish(ctx context.Context, publication Publication) (Published, error) {
+	if err := publication.validate(d.options.Reserved); err != nil {
+		return Published{}, err
+	}
+	content, err := publication.hash()
+	if err != nil {
+		return Published{}, err
+	}
+	setup := d.setup.Load()
+	topic := setup.topic(publication.Topic)
+	published := Published{Topic: publication.Topic, Version: publication.Version, Lane: topic.Lane, Policy: topic.Policy}
+	err = d.write(ctx, min(topic.Lane.priority(), store.Prompt), func(tx *Tx) error {
+		last, now, err := tx.lockTopic(ctx, publication.Topic)
+		switch {
+		case err != nil:
+			return err
+		case publication.Version < last.version:
+			return refuse(ErrConflict, "version %d of %s is older than version %d, which is already published", publication.Version, publication.Topic, last.version)
+		case publication.Version == last.version && content != last.content:
+			return refuse(ErrConflict, "version %d of %s is already published with other content", publication.Version, publication.Topic)
+		case publication.Version == last.version:
+			published.Repeat = true
+			return nil
+		case d.census.Load().ranges[topic.Lane.rank()].count >= (setup.maxBacklog()+1)/2:
+			d.meters.refused.Add(1)
+			return refuse(ErrFull, "too many fan-outs are waiting in the %s lane: publish again later", topic.Lane)
+		}
+		next := head{version: publication.Version, slot: publication.Version, content: content, value: string(publication.Value)}
+		if topic.Policy == Epoch && now < last.epochEnds {
+			next.slot, next.epochEnds = last.slot, last.epochEnds
+		} else if topic.Policy == Epoch {
+			next.epochEnds = now + topic.Epoch.Std().Milliseconds()
+		}
+		return tx.publish(ctx, &publication, topic, last, next)
+	})
+	return published, err
+}
+
+func (tx *Tx) lockTopic(ctx context.Context, topic string) (last head, now int64, err error) {
+	if err := tx.Lock(ctx, "topic "+topic); err != nil {
+		return last, 0, err
+	}
+	err = tx.Get(ctx, `SELECT version, slot, epoch_ends, content, value, {now} FROM topics WHERE name = $1`, []any{topic},
+		&last.version, &last.slot, &last.epochEnds, &last.content, &last.value, &now)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = tx.Get(ctx, `SELECT {now}`, nil, &now)
+	}
+	return last, now, err
+}
+
+func (tx *Tx) publish(ctx context.Context, publication *Publication, topic TopicSettings, last, next head) error {
+	_, err := tx.Exec(ctx, `INSERT INTO topics (name, version, slot, epoch_ends, content, value) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (name) DO UPDATE SET version = $2, slot = $3, epoch_ends = $4, content = $5, value = $6`,
+		publication.Topic, next.version, next.slot, next.epochEnds, next.content, next.value)
+	if err != nil {
+		return err
+	}
+	event, err := publication.event(topic.Lane, json.Number(last.value))
+	if err != nil {
+		return err
+	}
+	e := &entry{Event: event, slot: next.slot, policy: topic.Policy, value: number(next.value), previous: number(last.value)}
+	if topic.Policy == Debounce {
+		e.delay = topic.Wait.Std().Milliseconds()
+	}
+	entries := []*entry{e}
+	revision, err := tx.findAudiences(ctx, entries)
+	if err != nil {
+		return err
+	}
+	if err := tx.insertEvents(ctx, entries, revision); err != nil {
+		return err
+	}
+	if topic.Policy != Every {
+		if err := tx.coalesce(ctx, e, topic.MaxWait.Std()); err != nil {
+			return err
+		}
+	}
+	return tx.insertRanges(ctx, entries)
+}
+
+// coalesce hands the topic's passes that have not begun to the new event, which then needs none of its own.
+func (tx *Tx) coalesce(ctx context.Context, e *entry, maxWait time.Duration) error {
+	const starts = `CASE WHEN {now} + $3 < created + $4 THEN {now} + $3 ELSE created + $4 END`
+	taken, err := store.Column[string](ctx, tx, `UPDATE ranges SET event = $2, starts = `+starts+`, due = `+starts+`, parked = 0
+		WHERE topic = $1 AND epoch = 0 AND last = '' RETURNING channel`, e.Topic, e.id, e.delay, maxWait.Milliseconds())
+	if len(taken) > 0 {
+		tx.ranged[e.Lane.rank()] = true
+		tx.d.meters.coalesced.Add(1)
+	}
+	e.strands = slices.DeleteFunc(e.strands, func(s strand) bool { return slices.Contains(taken, s.channel) })
+	return err
+}
+
+func (p *Publication) validate(reserved []string) error {
+	if err := cmp.Or(checkName("topic", p.Topic, maxTopic), checkLabels("label", p.Labels)); err != nil {
+		return err
+	}
+	for _, prefix := range append(slices.Clip(reserved), digestPrefix) {
+		if strings.HasPrefix(p.Topic, prefix) {
+			return refuse(ErrInvalid, "topics that begin with %q are ratewatch's own, and cannot be published to", prefix)
+		}
+	}
+	switch {
+	case p.Version < 1:
+		return refuse(ErrInvalid, "version must be 1 or more")
+	case p.Value != "" && (len(p.Value) > maxNumber || !json.Valid([]byte(p.Value)) || number(string(p.Value)) == nil):
+		return refuse(ErrInvalid, "value must be a number, such as 3999 or 39.99")
+	case len(p.Payload) > MaxPayload:
+		return refuse(ErrInvalid, "payload has %d bytes, and the limit is %d", len(p.Payload), MaxPayload)
+	case len(p.Payload) > 0 && !json.Valid(p.Payload):
+		return refuse(ErrInvalid, "payload is not JSON")
+	case len(p.Summary) > maxText:
+		return refuse(ErrInvalid, "summary has %d bytes, and the limit is %d", len(p.Summary), maxText)
+	}
+	return nil
+}
+
+// hash ignores the payload's spacing and order of keys, which a producer's database may not keep.
+func (p *Publication) hash() (string, error) {
+	var payload any
+	if len(p.Payload) > 0 {
+		decoder := json.NewDecoder(bytes.NewReader(p.Payload))
+		decoder.UseNumber()
+		if err := decoder.Decode(&payload); err != nil {
+			return "", refuse(ErrInvalid, "payload is not JSON: %v", err)
+		}
+	}
+	text, err := encode([]any{number(string(p.Value)), payload, p.Summary, p.labels()})
+	return fmt.Sprintf("%x", sha256.Sum256(text)), err
+}
+
+func (p *Publication) labels() map[string]string {
+	labels := map[string]string{}
+	maps.Copy(labels, p.Labels)
+	labels["topic"] = p.Topic
+	return labels
+}
+
+func (p *Publication) event(lane Lane, previous json.Number) (*Event, error) {
+	data := EventData{Topic: p.Topic, Version: p.Version}
+	summary := fmt.Sprintf("%s has changed", p.Topic)
+	if len(p.Payload) > 0 {
+		data.Payload = p.Payload
+	}
+	if p.Value != "" {
+		data.Value, summary = &p.Value, fmt.Sprintf("%s is now %s", p.Topic, p.Value)
+	}
+	if previous != "" {
+		data.Previous, summary = &previous, fmt.Sprintf("%s (was %s)", summary, previous)
+	}
+	body, err := encode(data)
+	return &Event{
+		Topic: p.Topic, Version: p.Version, Type: TypeEvent, Time: time.Now().UTC(), Lane: lane, TraceParent: p.TraceParent,
+		Content:  Content{Data: body, Labels: p.labels(), Summary: cmp.Or(p.Summary, summary)},
+		Audience: []Audience{{Topic: p.Topic}},
+	}, err
+}

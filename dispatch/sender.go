@@ -1,0 +1,236 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// stallAfter is how long an address with all its share of the workers may answer nothing before others go first.
+const stallAfter = 500 * time.Millisecond
+
+// sender gives a pump's claimed jobs a worker and a slot, in order.
+type sender struct {
+	*pump
+	freed signal
+
+	seating sync.Mutex
+	busy    int
+	seats   map[string]*seats // by address; the channel's own destination has none
+}
+
+// seats are the workers that one address has.
+type seats struct {
+	taken int
+	moved time.Time
+}
+
+// feed runs until ready is closed. Once ctx has ended it only hands jobs back.
+func (p *pump) feed(ctx context.Context, ready <-chan *job) {
+	s := &sender{pump: p, freed: newSignal(), seats: map[string]*seats{}}
+	requests, abort := outlast(ctx, p.d.timing.grace)
+	defer abort()
+	work, workers := make(chan *job, maxConcurrency), 0
+	var working sync.WaitGroup
+	for j := range ready {
+		if busy, v := s.admit(ctx, j); busy == 0 {
+			if j.report != nil {
+				j.report(errUntried)
+			}
+			p.finish(j, v)
+		} else if work <- j; busy > workers {
+			// Workers stay, since a new goroutine would grow its stack afresh for every request.
+			workers++
+			working.Go(func() {
+				for j := range work {
+					s.attempt(requests, j)
+				}
+			})
+		}
+		if p.queued.Add(-1) == p.lowWater.Load() {
+			p.wake.raise()
+		}
+	}
+	close(work)
+	working.Wait()
+}
+
+// admit seats a job and gives the number of busy workers, or else gives zero and a verdict.
+func (s *sender) admit(ctx context.Context, j *job) (int, verdict) {
+	channel := s.out.channel.Load()
+	if v, held := s.held(j, channel); held {
+		return 0, v
+	}
+	var closed bool
+	if j.report, closed = s.breakers.allow(j.to.url); !closed {
+		// The longer it has waited, the less often it is looked at.
+		delay := max(min(time.Since(j.born)/4, s.maxBackoff()/4).Truncate(time.Second), s.d.timing.backoff)
+		return 0, s.putOffFor(j, channel, delay, "")
+	}
+	busy, stalled := s.sit(ctx, j, channel)
+	if stalled {
+		return 0, s.putOffFor(j, channel, s.d.timing.backoff, "its address has yet to answer earlier messages")
+	}
+	if busy == 0 {
+		return 0, j.released()
+	}
+	paced := s.pace(ctx, j)
+	v, held := s.held(j, channel)
+	if paced && !held && !s.paused.Load() && ctx.Err() == nil && time.Now().Before(j.deadline) {
+		s.started.Add(1)
+		return busy, verdict{}
+	}
+	if s.leave(j); !held {
+		v = j.released()
+	}
+	return 0, v
+}
+
+func (s *sender) held(j *job, channel *Channel) (verdict, bool) {
+	left := s.out.holds.left(j.to.host)
+	if left <= 0 {
+		return verdict{}, false
+	}
+	const step = 50 * time.Millisecond // so that a page has few different verdicts
+	return s.putOffFor(j, channel, left.Truncate(step)+step, "its destination asked for a pause"), true
+}
+
+func (s *sender) putOffFor(j *job, channel *Channel, delay time.Duration, why string) verdict {
+	if j.from == queueRetry {
+		s.mu.Lock()
+		s.putOff = time.Now()
+		s.mu.Unlock()
+	}
+	if why == "" && j.attempts == 1 {
+		why = "its destination keeps failing, so the breaker is open"
+	}
+	return j.later(channel, delay, 0, why)
+}
+
+func (s *sender) pace(ctx context.Context, j *job) bool {
+	for _, pacer := range [...]*pacer{s.d.paces[s.lane.rank()], s.out.pace} {
+		paced, err := pacer.wait(ctx, s.lane.rank(), int(s.queued.Load()), j.deadline)
+		if err != nil && ctx.Err() == nil {
+			s.d.health.fail("reserve a rate", err)
+			signal(nil).sleep(ctx, time.Until(j.deadline))
+		}
+		if !paced {
+			return false
+		}
+	}
+	return true
+}
+
+// seat names a job's address, and says how many workers that may have. No address can take them all.
+func (j *job) seat(channel *Channel) (address string, share int) {
+	switch quarter := channel.Concurrency / 4; {
+	case j.watcher != nil:
+		return j.watcher.Address, max(quarter, 1)
+	case channel.Watchers:
+		return "", channel.Concurrency - quarter
+	}
+	return "", channel.Concurrency
+}
+
+// sit waits for a worker. Busy stays zero if none comes in time, or if the job's address has stalled.
+func (s *sender) sit(ctx context.Context, j *job, channel *Channel) (busy int, stalled bool) {
+	address, share := j.seat(channel)
+	for ctx.Err() == nil && time.Now().Before(j.deadline) {
+		rest := time.Until(j.deadline)
+		s.seating.Lock()
+		own := s.seats[address]
+		switch {
+		case s.busy >= channel.Concurrency:
+		case own == nil:
+			s.busy++
+			s.seats[address], busy = &seats{taken: 1, moved: time.Now()}, s.busy
+		case own.taken < share:
+			s.busy++
+			own.taken, busy = own.taken+1, s.busy
+		default:
+			rest = min(rest, stallAfter-time.Since(own.moved))
+			stalled = time.Since(own.moved) >= stallAfter
+		}
+		s.seating.Unlock()
+		if busy > 0 || stalled {
+			break
+		}
+		s.freed.sleep(ctx, rest)
+	}
+	return busy, stalled
+}
+
+func (s *sender) leave(j *job) {
+	var address string
+	if j.watcher != nil {
+		address = j.watcher.Address
+	}
+	s.seating.Lock()
+	s.busy--
+	if own := s.seats[address]; own.taken == 1 {
+		delete(s.seats, address)
+	} else {
+		own.taken, own.moved = own.taken-1, time.Now()
+	}
+	s.seating.Unlock()
+	s.freed.raise()
+}
+
+func (s *sender) attempt(ctx context.Context, j *job) {
+	channel := s.out.channel.Load()
+	result := s.send(ctx, j, channel)
+	s.counts.outcomes[result.Outcome].Add(1)
+	if !j.refreshing() {
+		s.counts.duplicates.Add(count(j.doubts > 0))
+		if result.Outcome == OutcomeAccepted {
+			s.d.meters.latency.Record(ctx, max(time.Since(j.born)+span(j.created-j.event.created), 0).Seconds(), s.recorded...)
+		}
+	}
+	if result.Outcome == OutcomeThrottled {
+		j.hold = min(cmp.Or(max(result.RetryAfter, 0), s.d.timing.backoff), maxHold)
+		s.out.holds.add(j.to.host, j.hold)
+	}
+	j.gone = result.Outcome == OutcomeGone && j.watcher != nil
+	s.breakers.record(j.to.url, j.report, result.Outcome == OutcomeRetry || result.Outcome == OutcomeUnknown, s.d.timing.breaker)
+	if j.watcher == nil {
+		s.note(result)
+	}
+	s.leave(j)
+	s.finish(j, s.judge(j, channel, result))
+}
+
+func (s *sender) send(ctx context.Context, j *job, channel *Channel) Result {
+	ctx, cancel := context.WithTimeout(ctx, channel.Timeout.Std())
+	defer cancel()
+	if j.event.TraceParent == "" {
+		return channel.Provider.Send(ctx, &j.message)
+	}
+	cause := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": j.event.TraceParent})
+	ctx, attempt := s.d.options.Tracer.Start(ctx, "deliver", trace.WithNewRoot(), trace.WithSpanKind(trace.SpanKindClient),
+		trace.WithLinks(trace.LinkFromContext(cause)), trace.WithAttributes(s.labels...),
+		trace.WithAttributes(attribute.String("message_id", j.message.ID), attribute.Int("attempt", j.attempts)))
+	defer attempt.End()
+	result := channel.Provider.Send(ctx, &j.message)
+	if attempt.SetAttributes(attribute.Stringer("outcome", result.Outcome)); result.Outcome != OutcomeAccepted {
+		attempt.SetStatus(codes.Error, result.Detail)
+	}
+	return result
+}
+
+// note keeps the last failure of the channel's own destination, and logs when it starts failing, at most once a minute.
+func (s *sender) note(result Result) {
+	if result.Outcome == OutcomeAccepted {
+		s.out.failure.Store(nil)
+		return
+	}
+	detail := cmp.Or(storable(result.Detail, maxDetail), result.Outcome.String())
+	if s.out.failure.Swap(&detail) == nil {
+		s.out.warning.Do(func() { s.log.Warn("a channel is failing", "outcome", result.Outcome, "detail", detail) })
+	}
+}

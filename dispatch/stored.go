@@ -1,0 +1,112 @@
+package dispatch
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
+)
+
+// cachedEvents need only cover the fan-outs under way: any other event is read once for all its deliveries in a page.
+const cachedEvents = 128
+
+// storedEvent is an event as read back. It is shared, and never changed.
+type storedEvent struct {
+	Event
+	id, slot, revision, created int64
+	policy                      Policy
+	value, previous             *float64
+	follows                     bool   // its topic has earlier events
+	shared                      *Event // as the watchers of a shared audience see it
+}
+
+// seenBy gives the event as one of its audiences may see it. A channel's own destination is audience -1.
+func (e *storedEvent) seenBy(audience int) *Event {
+	if audience >= 0 && e.Audience[audience].Shared {
+		return e.shared
+	}
+	return &e.Event
+}
+
+// loadEvents leaves out events that do not exist.
+func (d *Dispatcher) loadEvents(ctx context.Context, from store.Querier, ids []int64) (map[int64]*storedEvent, error) {
+	slices.Sort(ids)
+	events := map[int64]*storedEvent{}
+	var missing []int64
+	for _, id := range slices.Compact(ids) {
+		if event, ok := d.events.Get(id); ok {
+			events[id] = event
+		} else {
+			missing = append(missing, id)
+		}
+	}
+	if len(missing) == 0 {
+		return events, nil
+	}
+	const query = `SELECT id, slot, revision, created, policy, value, previous, body,
+		phase <> 'opens' AND EXISTS (SELECT 1 FROM events p WHERE p.topic = e.topic AND p.version < e.version)
+		FROM events e WHERE id {in $1}`
+	return events, from.Each(ctx, query, []any{missing}, func(rows *sql.Rows) error {
+		event, err := scanEvent(rows)
+		if err != nil {
+			return err
+		}
+		events[event.id] = event
+		if len(event.Audience) > 0 && len(missing) < cachedEvents/2 {
+			d.events.Add(event.id, event)
+		}
+		return nil
+	})
+}
+
+func scanEvent(rows *sql.Rows) (*storedEvent, error) {
+	e := &storedEvent{}
+	var body sql.RawBytes
+	if err := rows.Scan(&e.id, &e.slot, &e.revision, &e.created, (*string)(&e.policy), &e.value, &e.previous, &body, &e.follows); err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(body, &e.Event); err != nil {
+		return nil, fmt.Errorf("read event %d: %w", e.id, err)
+	}
+	if slices.ContainsFunc(e.Audience, func(a Audience) bool { return a.Shared }) {
+		// Nothing of the full content may reach a shared audience, nor may the names of the other audiences.
+		e.shared = &Event{
+			Topic: e.Topic, Version: e.Version, Type: e.Type, Time: e.Time, Lane: e.Lane, Phase: e.Phase, Since: e.Since, Group: e.Group,
+		}
+		if e.Shared != nil {
+			e.shared.Content = *e.Shared
+		}
+	}
+	return e, nil
+}
+
+// loadNewest gives the newest event of each topic.
+func (d *Dispatcher) loadNewest(ctx context.Context, from store.Querier, topics []string) (map[string]*storedEvent, error) {
+	if len(topics) == 0 {
+		return map[string]*storedEvent{}, nil
+	}
+	slices.Sort(topics)
+	ids, err := store.Column[int64](ctx, from,
+		`SELECT coalesce((SELECT id FROM events WHERE topic = list.value ORDER BY version DESC LIMIT 1), 0) FROM {texts $1}`, slices.Compact(topics))
+	if err != nil {
+		return nil, err
+	}
+	events, err := d.loadEvents(ctx, from, ids)
+	newest := make(map[string]*storedEvent, len(events))
+	for _, event := range events {
+		newest[event.Topic] = event
+	}
+	return newest, err
+}
+
+// pluck makes a list of one part of each item.
+func pluck[T, Part any](items []T, part func(T) Part) []Part {
+	parts := make([]Part, len(items))
+	for i, item := range items {
+		parts[i] = part(item)
+	}
+	return parts
+}

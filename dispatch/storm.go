@@ -1,0 +1,165 @@
+package dispatch
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
+)
+
+// unsorted is a delivery that is yet to be passed on or folded.
+type unsorted struct{ id, event int64 }
+
+// sorter is one pass over a lane's unsorted deliveries and due digests.
+type sorter struct {
+	*pump
+	tx       *Tx
+	channel  *Channel
+	now      int64
+	storms   map[string]*storm
+	verdicts map[verdict][]int64
+}
+
+// sortStorms needs no slot of the channel's rate, so a storm is folded as fast as it comes.
+// It is one transaction under one lock, so every delivery is counted in exactly one digest.
+func (p *pump) sortStorms(ctx context.Context) error {
+	s := &sorter{pump: p, channel: p.out.channel.Load(), storms: map[string]*storm{}, verdicts: map[verdict][]int64{}}
+	err := p.d.Write(ctx, p.lane, func(tx *Tx) error {
+		s.tx = tx
+		if err := tx.Lock(ctx, "storms "+p.out.name+" "+string(p.lane)); err != nil {
+			return err
+		}
+		if err := s.sort(ctx); err != nil {
+			return err
+		}
+		return s.save(ctx)
+	})
+	for v, ids := range s.verdicts {
+		if err == nil && v.state != Pending {
+			p.counts.ended[v.state].Add(int64(len(ids)))
+			p.depth.Add(-int64(len(ids)))
+		}
+	}
+	return err
+}
+
+func (s *sorter) sort(ctx context.Context) error {
+	rows, err := store.All(ctx, s.tx, `SELECT id, event FROM deliveries WHERE channel = $1 AND lane = $2 AND queue = `+sqlUnsorted+` ORDER BY due, id LIMIT $3`,
+		[]any{s.out.name, s.lane.rank(), maxPage / 4}, func(u *unsorted) []any { return []any{&u.id, &u.event} })
+	if err != nil {
+		return err
+	}
+	events, err := s.d.loadEvents(ctx, s.tx, pluck(rows, func(u unsorted) int64 { return u.event }))
+	if err != nil {
+		return err
+	}
+	groups := []string{}
+	var followers []int64
+	for _, row := range rows {
+		if groups = append(groups, events[row.event].Group); events[row.event].follows {
+			followers = append(followers, row.id)
+		}
+	}
+	if err := s.load(ctx, groups); err != nil {
+		return err
+	}
+	stored, err := loadRelatives(ctx, s.tx, earlier, followers)
+	if err != nil {
+		return err
+	}
+	silences, err := loadSilences(ctx, s.tx)
+	sorted := map[string]stateSet{}
+	for _, row := range rows {
+		event := events[row.event]
+		v := s.decide(row.id, event, stored[row.id]|sorted[event.Topic], silences)
+		s.verdicts[v] = append(s.verdicts[v], row.id)
+		if event.Phase != "" {
+			sorted[event.Topic] |= setOf(v.state)
+		}
+	}
+	return err
+}
+
+// load reads the storms of these groups, and those that are due.
+func (s *sorter) load(ctx context.Context, groups []string) error {
+	if err := s.tx.Get(ctx, `SELECT {now}`, nil, &s.now); err != nil {
+		return err
+	}
+	return s.tx.Each(ctx, `SELECT name, tally FROM storms WHERE channel = $1 AND lane = $2 AND (due <= $3 OR name {in $4})`,
+		[]any{s.out.name, s.lane.rank(), s.now, groups}, func(rows *sql.Rows) error {
+			var group string
+			var tally []byte
+			if err := rows.Scan(&group, &tally); err != nil {
+				return err
+			}
+			s.storms[group] = &storm{}
+			return json.Unmarshal(tally, s.storms[group])
+		})
+}
+
+// decide keeps an episode whole: it is either sent by itself or folded, from beginning to end.
+func (s *sorter) decide(id int64, event *storedEvent, before stateSet, silences []Silence) verdict {
+	if event.Phase == "" {
+		before = 0
+	}
+	passed := verdict{state: Pending, queue: queueDirect}
+	why, member := silenced(silences, event, before), before.has(Merged)
+	switch {
+	case member && event.Phase == Closes: // silenced or not, the storm must learn that a member has closed
+	case why != "":
+		return ended(Silenced, why)
+	case !member && (before.told() || event.Phase == Closes):
+		return passed
+	}
+	current := s.storms[event.Group]
+	if current == nil {
+		current = &storm{}
+		s.storms[event.Group] = current
+	}
+	if current.renew(s.now, s.channel.Digest); !member && current.Passed < s.channel.Digest.First {
+		current.Passed++
+		return passed
+	}
+	current.fold(event, member, digestPrefix+s.d.messageID(id), s.now)
+	return ended(Merged, current.Topic)
+}
+
+func (s *sorter) save(ctx context.Context) error {
+	for v, ids := range s.verdicts {
+		if _, err := s.tx.Exec(ctx, `UPDATE deliveries SET state = $2, queue = $3, detail = $4 WHERE id {in $1}`, ids, int64(v.state), v.queue, v.detail); err != nil {
+			return err
+		}
+	}
+	for group, current := range s.storms {
+		digests, err := current.flush(group, s.channel, s.now)
+		if err != nil {
+			return err
+		}
+		for i := range digests {
+			digests[i].Lane, digests[i].Notify = s.lane, []string{s.out.name}
+		}
+		if err := s.tx.Append(ctx, digests...); err != nil {
+			return err
+		}
+		if err := s.store(ctx, group, current); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sorter) store(ctx context.Context, group string, current *storm) error {
+	due := sql.NullInt64{Int64: current.Ends, Valid: current.Ends > s.now}
+	if !due.Valid && current.Open == 0 {
+		_, err := s.tx.Exec(ctx, `DELETE FROM storms WHERE channel = $1 AND lane = $2 AND name = $3`, s.out.name, s.lane.rank(), group)
+		return err
+	}
+	tally, err := encode(current)
+	if err != nil {
+		return err
+	}
+	_, err = s.tx.Exec(ctx, `INSERT INTO storms (channel, lane, name, due, tally) VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (channel, lane, name) DO UPDATE SET due = $4, tally = $5`, s.out.name, s.lane.rank(), group, due, tally)
+	return err
+}
