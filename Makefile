@@ -28,8 +28,9 @@ lint: ## Run go vet and golangci-lint
 	$(STATIC) go vet -tags soak ./...
 	linter=$$(scripts/tool golangci-lint) && $(STATIC) "$$linter" run ./...
 
-bench: ## Run the end-to-end benchmarks
+bench: ## Run the benchmarks
 	go test -run '^$$' -bench . -benchtime 1x -timeout 0 ./e2e/bench
+	go test -p 1 -run '^$$' -bench 'Replay|LoadMillion' -benchtime 1x ./alerts/backtest ./rules/plans
 
 soak: ## Run the long test under load and faults
 	go test -tags soak -run Soak -count 1 -timeout 0 -v ./e2e
@@ -37,7 +38,7 @@ soak: ## Run the long test under load and faults
 test-envoy-versions: ## Run the tests that use Envoy on each of ENVOY_VERSIONS
 	@set -e; for version in $(ENVOY_VERSIONS); do \
 		echo "Envoy $$version"; \
-		ENVOY_VERSION=$$version go test -count 1 ./envoy/...; \
+		ENVOY_VERSION=$$version go test -count 1 ./envoy ./envoy/deploy; \
 		ENVOY_VERSION=$$version go test -count 1 -parallel 8 -run Envoy ./e2e; \
 	done
 

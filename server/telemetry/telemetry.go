@@ -58,7 +58,7 @@ func New(ctx context.Context, options Options) (*Telemetry, error) {
 	}
 	t := &Telemetry{Logger: local}
 	err = errors.Join(
-		t.startMetrics(ctx, identity, options.Version),
+		t.startMetrics(ctx, identity),
 		t.startTraces(ctx, identity),
 		t.startLogs(ctx, identity, options.Log.Level),
 	)
@@ -94,7 +94,7 @@ func describe(ctx context.Context, version string) (*resource.Resource, error) {
 	return identity, nil
 }
 
-func (t *Telemetry) startMetrics(ctx context.Context, identity *resource.Resource, version string) error {
+func (t *Telemetry) startMetrics(ctx context.Context, identity *resource.Resource) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	scraped, err := otelprometheus.New(
@@ -122,10 +122,7 @@ func (t *Telemetry) startMetrics(ctx context.Context, identity *resource.Resourc
 		ErrorHandling:       promhttp.ContinueOnError, // one bad metric must not hide the rest
 		MaxRequestsInFlight: 16,                       // the endpoint needs no token
 	})
-
-	build, err := t.Meter.Int64Gauge("ratewatch_build_info", metric.WithDescription("Always 1; the label gives the version."))
-	build.Record(ctx, 1, metric.WithAttributes(attribute.String("version", version)))
-	return err
+	return nil
 }
 
 func (t *Telemetry) startTraces(ctx context.Context, identity *resource.Resource) error {

@@ -64,7 +64,7 @@ func TestMetricsKeepTheirInstrumentsNames(t *testing.T) {
 	tel.Metrics.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for _, line := range []string{
 		"ratewatch_requests_total 3\n", "ratewatch_lag_seconds_sum 0.5\n", "ratewatch_share 0.25\n",
-		"ratewatch_build_info{version=\"1.2.3\"} 1\n", "go_goroutines ", "process_cpu_seconds_total ",
+		"go_goroutines ", "process_cpu_seconds_total ",
 	} {
 		require.Contains(t, page.Body.String(), "\n"+line)
 	}
@@ -148,6 +148,9 @@ func emit(t *testing.T) *telemetry.Telemetry {
 		_, span := tel.Tracer.Start(t.Context(), "a span")
 		span.End()
 	}
+	counter, err := tel.Meter.Int64Counter("a_total")
+	require.NoError(t, err)
+	counter.Add(t.Context(), 1)
 	logger := tel.Logger.With("rule", "burst").WithGroup("alert")
 	logger.Debug("below the level")
 	logger.Info("a line")
@@ -163,7 +166,7 @@ func TestEverySignalReachesTheCollector(t *testing.T) {
 			t.Setenv("OTEL_SERVICE_NAME", "edge-watch")
 			require.NoError(t, emit(t).Shutdown(t.Context()))
 
-			for signal, text := range map[string]string{"trace": "a span", "metrics": "ratewatch_build_info", "logs": "a line"} {
+			for signal, text := range map[string]string{"trace": "a span", "metrics": "a_total", "logs": "a line"} {
 				require.Contains(t, c.received[signal], text)
 				require.Contains(t, c.received[signal], "edge-watch")
 			}

@@ -45,9 +45,9 @@ labels:
 {{- merge $config $ours | toYaml -}}
 {{- end }}
 
-{{/* A running server reloads its rules; any other change needs new pods. */}}
+{{/* Pods are replaced only for the settings that a running server does not reload. */}}
 {{- define "ratewatch.podAnnotations" -}}
-{{- $settings := omit (include "ratewatch.config" . | fromYaml) "rules" | toYaml -}}
+{{- $settings := pick .Values.config "insecure" "hold_streams" "public" "public_url" "max_subjects" "max_open_alerts" "log" "fleet" | toYaml -}}
 {{- $ours := dict "prometheus.io/scrape" "true" "prometheus.io/port" "9003" "checksum/settings" (print $settings .Values.sidecar.envoyConfig | sha256sum) -}}
 {{- merge (deepCopy .Values.podAnnotations) $ours | toYaml -}}
 {{- end }}
