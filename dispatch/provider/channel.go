@@ -5,6 +5,7 @@ package provider
 import (
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/ratewatch/ratewatch/dispatch"
 	"github.com/ratewatch/ratewatch/internal/strict"
@@ -13,6 +14,10 @@ import (
 // Channel is a configured way out. It has exactly one provider.
 type Channel struct {
 	dispatch.ChannelSettings `yaml:",inline"`
+
+	// ReceiptSecret verifies the receipts that the public listener takes for this channel. List two while
+	// changing it. Without one, the channel takes no receipts.
+	ReceiptSecret []string `yaml:"receipt_secret"`
 
 	// Webhook sends signed JSON. Its default rate is 100/s.
 	Webhook *Webhook `yaml:"webhook"`
@@ -44,6 +49,9 @@ func (c *Channel) Validate() error {
 func (c *Channel) Build() (dispatch.Channel, error) {
 	if err := c.ChannelSettings.Validate(); err != nil {
 		return dispatch.Channel{}, err
+	}
+	if _, err := parseSecrets(c.ReceiptSecret...); err != nil {
+		return dispatch.Channel{}, strict.In("receipt_secret", err)
 	}
 	built := dispatch.Channel{ChannelSettings: c.ChannelSettings}
 	for _, block := range []struct {
@@ -85,4 +93,10 @@ func (c *Channel) HasDestination() bool {
 // NotifiedByDefault reports whether a rule on a lane notifies the channel when it has no notify of its own.
 func (c *Channel) NotifiedByDefault(lane dispatch.Lane) bool {
 	return c.HasDestination() && (c.PagerDuty == nil || lane == dispatch.Critical)
+}
+
+// SignedReceipt reports whether a request was signed with the channel's receipt secret within five minutes of now.
+func (c *Channel) SignedReceipt(body []byte, header http.Header) bool {
+	keys, err := parseSecrets(c.ReceiptSecret...)
+	return err == nil && keys.verify(body, header)
 }

@@ -108,7 +108,7 @@ func (m *mailer) compose(message *dispatch.Message, to []*mail.Address) *gomail.
 	letter.SetMessageIDWithValue(message.ID + m.from.Address[strings.LastIndexByte(m.from.Address, '@'):])
 	letter.SetGenHeader("Auto-Submitted", "auto-generated")
 	if watcher := message.Watcher; watcher != nil && watcher.Unsubscribe != "" {
-		letter.SetGenHeaderPreformatted(gomail.HeaderListUnsubscribe, "<"+watcher.Unsubscribe+">")
+		letter.SetGenHeaderPreformatted(gomail.HeaderListUnsubscribe, "<"+fold(watcher.Unsubscribe)+">")
 		letter.SetListUnsubscribePost()
 		paragraphs = append(paragraphs, "To stop these messages: "+watcher.Unsubscribe)
 	}
@@ -120,4 +120,13 @@ func (m *mailer) compose(message *dispatch.Message, to []*mail.Address) *gomail.
 	}
 	letter.SetBodyString(gomail.TypeTextPlain, strings.TrimSuffix(text.String(), "\n"))
 	return letter
+}
+
+// fold keeps a long URL within SMTP's limit on a line. Readers ignore the white space (RFC 2369).
+func fold(url string) string {
+	const width = 900
+	if len(url) <= width {
+		return url
+	}
+	return url[:width] + "\r\n " + fold(url[width:])
 }

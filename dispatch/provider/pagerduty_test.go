@@ -84,9 +84,7 @@ func TestPagerDutyIsTriedAgainWhenBusy(t *testing.T) {
 func TestChannelTestLeavesNoIncidentOpen(t *testing.T) {
 	service := &likePagerDuty{incidents: map[string]string{}}
 	url, requests := receiver(t, service.answer)
-	result, err := settings(t, "pagerduty: {routing_key: %s, url: %q}", routingKey, url).Test(t.Context(), "")
-	require.NoError(t, err)
-	require.Equal(t, dispatch.OutcomeAccepted, result.Outcome)
+	require.Equal(t, Tested{Accepted: true}, settings(t, "pagerduty: {routing_key: %s, url: %q}", routingKey, url).Test(t.Context(), ""))
 	require.Len(t, requests, 2)
 	require.Empty(t, service.incidents)
 }

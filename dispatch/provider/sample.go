@@ -12,12 +12,18 @@ import (
 
 const testTimeout = 15 * time.Second
 
+// Tested is what came of a test message.
+type Tested struct {
+	Accepted bool   `json:"accepted"`
+	Detail   string `json:"detail,omitempty"`
+}
+
 // Test sends a test message to a channel's own destination, or to an address as if a watcher's.
 // Where the message opens an incident, a second one resolves it.
-func (c *Channel) Test(ctx context.Context, address string) (dispatch.Result, error) {
+func (c *Channel) Test(ctx context.Context, address string) Tested {
 	built, err := c.Build()
 	if err != nil {
-		return dispatch.Result{}, err
+		return Tested{Detail: err.Error()}
 	}
 	var watcher *dispatch.Recipient
 	if address != "" {
@@ -35,7 +41,7 @@ func (c *Channel) Test(ctx context.Context, address string) (dispatch.Result, er
 	if result.Outcome == dispatch.OutcomeAccepted && (c.PagerDuty != nil || c.Alertmanager != nil) {
 		result = send(dispatch.Closes)
 	}
-	return result, nil
+	return Tested{Accepted: result.Outcome == dispatch.OutcomeAccepted, Detail: result.Detail}
 }
 
 func testMessage(id string, phase dispatch.Phase, now time.Time) *dispatch.Message {

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,13 +13,24 @@ import (
 
 const secretPrefix = "whsec_"
 
-// Keys sign and verify messages as Standard Webhooks says.
-type Keys []*standard.Webhook
+// keyring signs and verifies messages as Standard Webhooks says.
+type keyring []*standard.Webhook
 
-// ParseSecret reads a signing secret: whsec_ and base64, or any other text as its own bytes.
+func parseSecrets(secrets ...string) (all keyring, err error) {
+	for _, secret := range secrets {
+		keys, err := parseSecret(secret)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, keys...)
+	}
+	return all, nil
+}
+
+// parseSecret reads a signing secret: whsec_ and base64, or any other text as its own bytes.
 // The standard's libraries take bare base64 to mean the bytes that it encodes, so a secret that can be
 // read both ways gives both keys, and the receiver finds a good signature whichever way it reads it.
-func ParseSecret(secret string) (Keys, error) {
+func parseSecret(secret string) (keyring, error) {
 	secret = strings.TrimSpace(secret)
 	encoded, marked := strings.CutPrefix(secret, secretPrefix)
 	var readings [][]byte
@@ -33,7 +45,7 @@ func ParseSecret(secret string) (Keys, error) {
 	} else if marked {
 		return nil, errors.New("what follows whsec_ must be base64, as `openssl rand -base64 32` prints")
 	}
-	keys := make(Keys, len(readings))
+	keys := make(keyring, len(readings))
 	for i, reading := range readings {
 		var err error
 		if keys[i], err = standard.NewWebhookRaw(reading); err != nil {
@@ -44,7 +56,7 @@ func ParseSecret(secret string) (Keys, error) {
 }
 
 // sign gives the value of the webhook-signature header.
-func (k Keys) sign(id string, at time.Time, body []byte) string {
+func (k keyring) sign(id string, at time.Time, body []byte) string {
 	signatures := make([]string, 0, 2)
 	for _, key := range k {
 		signature, _ := key.Sign(id, at, body) // it has no way to fail
@@ -53,13 +65,6 @@ func (k Keys) sign(id string, at time.Time, body []byte) string {
 	return strings.Join(signatures, " ")
 }
 
-// Verify accepts a body that one of the keys signed within five minutes of now.
-func (k Keys) Verify(body []byte, header http.Header) error {
-	err := standard.ErrNoMatchingSignature
-	for _, key := range k {
-		if err = key.Verify(body, header); err == nil {
-			break
-		}
-	}
-	return err
+func (k keyring) verify(body []byte, header http.Header) bool {
+	return slices.ContainsFunc(k, func(key *standard.Webhook) bool { return key.Verify(body, header) == nil })
 }

@@ -49,7 +49,7 @@ var ownHeaders = []string{
 type webhook struct {
 	own     *endpoint // nil when watchers are called
 	guard   *guard
-	keys    Keys
+	keys    keyring
 	headers http.Header
 }
 
@@ -62,12 +62,8 @@ func (s *Webhook) build() (_ sender, err error) {
 	} else if len(s.Headers) > 0 {
 		return nil, strict.Errorf("headers", "they go only to the channel's own url, and it has none")
 	}
-	for _, secret := range s.Secret {
-		keys, err := ParseSecret(secret)
-		if err != nil {
-			return nil, strict.In("secret", err)
-		}
-		w.keys = append(w.keys, keys...)
+	if w.keys, err = parseSecrets(s.Secret...); err != nil {
+		return nil, strict.In("secret", err)
 	}
 	for name, value := range s.Headers {
 		if err := checkHeader(name, value); err != nil {
@@ -100,7 +96,7 @@ func (w *webhook) traits() dispatch.Traits {
 
 func (w *webhook) checkWatcher(address, secret string) error {
 	if secret != "" {
-		if _, err := ParseSecret(secret); err != nil {
+		if _, err := parseSecret(secret); err != nil {
 			return fmt.Errorf("secret: %w", err)
 		}
 	}
@@ -129,10 +125,10 @@ func (w *webhook) Send(ctx context.Context, message *dispatch.Message) dispatch.
 	return result
 }
 
-func (w *webhook) recipient(watcher *dispatch.Recipient) (to *endpoint, keys Keys, err error) {
+func (w *webhook) recipient(watcher *dispatch.Recipient) (to *endpoint, keys keyring, err error) {
 	to, keys = w.own, w.keys
 	if watcher != nil && watcher.Secret != "" {
-		if keys, err = ParseSecret(watcher.Secret); err != nil {
+		if keys, err = parseSecret(watcher.Secret); err != nil {
 			return nil, nil, err
 		}
 	}

@@ -210,15 +210,15 @@ func FuzzParseSecret(f *testing.F) {
 	f.Add(markedSecret)
 	f.Add("====")
 	f.Fuzz(func(t *testing.T, secret string) {
-		keys, err := ParseSecret(secret)
+		keys, err := parseSecret(secret)
 		if err != nil {
 			require.True(t, strings.TrimSpace(secret) == "" || strings.Contains(secret, secretPrefix))
 			return
 		}
 		now := time.Now()
 		header := http.Header{"Webhook-Id": {"id"}, "Webhook-Timestamp": {fmt.Sprint(now.Unix())}, "Webhook-Signature": {keys.sign("id", now, nil)}}
-		require.NoError(t, keys.Verify(nil, header))
-		require.Error(t, keys.Verify([]byte("other"), header))
+		require.True(t, keys.verify(nil, header))
+		require.False(t, keys.verify([]byte("other"), header))
 	})
 }
 

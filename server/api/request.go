@@ -1,0 +1,126 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ratewatch/ratewatch/dispatch"
+	"github.com/ratewatch/ratewatch/rules"
+)
+
+const (
+	maxBody     = 256 << 10 // bytes of JSON
+	defaultPage = "100"
+)
+
+func checkQuery(r *http.Request, known []string) error {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return invalid("the query is malformed: percent-encode its values")
+	}
+	for name, values := range query {
+		switch {
+		case !slices.Contains(known, name):
+			return invalid("%.40q is not a parameter of this route, which takes %s", name, cmp.Or(strings.Join(known, ", "), "none"))
+		case len(values) > 1:
+			return invalid("%s is given twice", name)
+		}
+	}
+	return nil
+}
+
+func readLimit(r *http.Request) (int, error) {
+	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), defaultPage))
+	if err != nil || limit < 1 || limit > dispatch.MaxPage {
+		return 0, invalid("limit must be from 1 to %d", dispatch.MaxPage)
+	}
+	return limit, nil
+}
+
+func positive(field, text string) (int64, error) {
+	number, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || number < 1 {
+		return 0, invalid("%s must be a whole number, 1 or more", field)
+	}
+	return number, nil
+}
+
+// normalTopic spells a key's topic as alerts do, and keeps a raw key that was pasted there out of the store.
+func normalTopic(topic string) (string, error) {
+	text, isKey := strings.CutPrefix(topic, "key.")
+	if !isKey {
+		return topic, nil
+	}
+	key, err := rules.ParseKey(text)
+	if err != nil {
+		return "", invalid("topic: what follows key. is %v", err)
+	}
+	return "key." + key.String(), nil
+}
+
+func readBody(r *http.Request) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
+	switch {
+	case err != nil:
+		return nil, invalid("the body did not arrive whole")
+	case len(body) > maxBody:
+		return nil, refuse(http.StatusRequestEntityTooLarge, "the body has more than %d bytes", maxBody)
+	}
+	return body, nil
+}
+
+func readJSON[T any](r *http.Request) (value T, err error) {
+	body, err := readBody(r)
+	if err == nil {
+		err = decode(body, &value)
+	}
+	return value, err
+}
+
+// decode refuses unknown fields, and quotes no value, which may be a secret.
+func decode[T any](body []byte, into *T) error {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		field := wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:]
+		return invalid("%s must be %s", cmp.Or(field, "the body"), jsonKind(wrong.Type))
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return invalid("the body is not JSON, or nests too deeply: see byte %d", syntax.Offset)
+	}
+	switch {
+	case err == nil && len(bytes.TrimSpace(body[decoder.InputOffset():])) == 0:
+		return nil
+	case err == nil, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return invalid("the body must be one whole JSON object")
+	case strings.Contains(err.Error(), "invalid number literal"): // encoding/json names no field here, and only this one is a json.Number
+		return invalid("value must be a number")
+	default:
+		return invalid("%.100s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+}
+
+func jsonKind(want reflect.Type) string {
+	switch kind := want.Kind(); {
+	case kind == reflect.Float64, want == reflect.TypeFor[json.Number]():
+		return "a number"
+	case kind == reflect.Int64:
+		return "a whole number"
+	case kind == reflect.Bool:
+		return "true or false"
+	case kind == reflect.String:
+		return "text"
+	default:
+		return "an object"
+	}
+}
