@@ -12,11 +12,6 @@ import (
 	"github.com/ratewatch/ratewatch/rules"
 )
 
-// Outbox takes events inside the transaction that changes their alerts.
-type Outbox interface {
-	Append(ctx context.Context, tx *store.Tx, events []dispatch.Event) error
-}
-
 const (
 	// batchSize keeps a transaction short, since on SQLite a critical alert waits for the one before it.
 	batchSize    = 256
@@ -25,12 +20,12 @@ const (
 )
 
 // Commit stores changes until Follow has ended and none is left, or else until the context ends.
-func (l *Ledger) Commit(ctx context.Context, db *store.DB, outbox Outbox) {
+func (l *Ledger) Commit(ctx context.Context, db *store.DB, outbox *dispatch.Dispatcher) {
 	upkeep, stop := context.WithCancel(ctx)
 	var writers, keeper sync.WaitGroup
 	keeper.Go(func() { l.keep(upkeep, db) })
 	for _, lane := range l.lanes {
-		writers.Go(func() { (&writer{l, lane, db, outbox}).run(ctx) })
+		writers.Go(func() { (&writer{l, lane, outbox}).run(ctx) })
 	}
 	writers.Wait()
 	stop()
@@ -51,8 +46,7 @@ func (l *Ledger) Failure() (why string, waiting int) {
 type writer struct {
 	*Ledger
 	lane   *lane
-	db     *store.DB
-	outbox Outbox
+	outbox *dispatch.Dispatcher
 }
 
 func (w *writer) run(ctx context.Context) {
@@ -126,18 +120,18 @@ func (w *writer) commit(ctx context.Context, batch []*waiting) ([]*waiting, erro
 		}
 	}
 	lockOrder(rows)
-	priority := store.Normal
+	lane := dispatch.Bulk
 	if w.lane.critical {
-		priority = store.Urgent
+		lane = dispatch.Critical
 	}
 	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	if err := w.db.Write(bounded, priority, func(tx *store.Tx) error {
-		events, err := write(bounded, tx, rows)
+	if err := w.outbox.Write(bounded, lane, func(tx *dispatch.Tx) error {
+		events, err := write(bounded, tx.Tx, rows)
 		if err != nil || len(events) == 0 {
 			return err
 		}
-		return w.outbox.Append(bounded, tx, events)
+		return tx.Append(bounded, events...)
 	}); err != nil {
 		return batch, err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ratewatch/ratewatch/alerts"
@@ -121,9 +120,7 @@ func audienceOf(a *alerts.Alert) []dispatch.Audience {
 		audience = append(audience, dispatch.Audience{Topic: "route." + a.Subject.Route, Shared: true})
 	}
 	if a.Subject.Key != 0 {
-		shown := a.Subject.Key.String()
-		_, digits, _ := strings.Cut(shown, ":")
-		audience = append(audience, dispatch.Audience{Topic: "key." + shown}, dispatch.Audience{Topic: "key." + digits})
+		audience = append(audience, dispatch.Audience{Topic: "key." + a.Subject.Key.String()})
 	}
 	if a.Subject.Customer != "" {
 		audience = append(audience, dispatch.Audience{Topic: "customer." + a.Subject.Customer})

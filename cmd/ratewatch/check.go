@@ -8,6 +8,7 @@ import (
 
 	"github.com/ratewatch/ratewatch/rules"
 	"github.com/ratewatch/ratewatch/server/config"
+	"github.com/ratewatch/ratewatch/server/status"
 )
 
 type checkCommand struct {
@@ -18,14 +19,7 @@ type checkCommand struct {
 type checkReport struct {
 	OK    bool          `json:"ok"`
 	Error string        `json:"error,omitempty"`
-	Rules []checkedRule `json:"rules,omitempty"`
-}
-
-type checkedRule struct {
-	Name   string     `json:"name"`
-	Alerts string     `json:"alerts"`
-	Lane   rules.Lane `json:"lane"`
-	Notify []string   `json:"notify"`
+	Rules []status.Rule `json:"rules,omitempty"`
 }
 
 func (c *checkCommand) Run(app *app) error {
@@ -43,7 +37,13 @@ func (c *checkCommand) Run(app *app) error {
 	table := tabwriter.NewWriter(app.stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "%s is valid.\n\nRULE\tALERTS ON\tLANE\tNOTIFIES\n", cmp.Or(path, "The default configuration"))
 	for _, rule := range report.Rules {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", rule.Name, rule.Alerts, rule.Lane, cmp.Or(strings.Join(rule.Notify, ", "), "only the log and console"))
+		for _, level := range rule.Levels {
+			heard := level.Notify
+			if level.Publish {
+				heard = append(heard, "watchers")
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", rule.Name, level.AlertsOn, level.Lane, cmp.Or(strings.Join(heard, ", "), "only the log and console"))
+		}
 	}
 	return table.Flush()
 }
@@ -55,12 +55,5 @@ func check(path string) (report checkReport, err error) {
 	}
 	engine := rules.NewEngine(rules.Options{MaxSubjects: 2})
 	engine.Load(ready.File)
-	for _, rule := range engine.Rules() {
-		for _, check := range rule.Checks {
-			notify := append([]string{}, ready.Notify(check)...)
-			report.Rules = append(report.Rules, checkedRule{check.Rule, rule.Describe(check), check.Lane, notify})
-		}
-	}
-	report.OK = true
-	return report, nil
+	return checkReport{OK: true, Rules: status.DescribeRules(engine, ready.Notify, ready.Origin())}, nil
 }

@@ -24,6 +24,7 @@ To begin, run "ratewatch serve", and add what "ratewatch envoy-config" prints to
 type commands struct {
 	Config string `placeholder:"FILE" env:"RATEWATCH_CONFIG" help:"The configuration file. Without one, the defaults apply."`
 
+	Serve serveCommand `cmd:"" help:"Watch traffic and deliver alerts."`
 	Check checkCommand `cmd:"" help:"Check a configuration as the server would."`
 	envoyCommands
 	backtestCommands

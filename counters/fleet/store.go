@@ -42,14 +42,14 @@ type Store struct {
 	probe    probe
 }
 
-// New prepares a connection as a writer, whose id no other running node may have. caFile is optional.
-func New(address, caFile, writer string) (*Store, error) {
+// New prepares a connection. caFile is optional.
+func New(address, caFile string) (*Store, error) {
 	options, err := clientOptions(address, caFile)
-	return &Store{options: options, writer: writer}, err
+	return &Store{options: options}, err
 }
 
-// Resume takes on the id under which restored counts were written. Call it before the first write.
-func (s *Store) Resume(writer string) { s.writer = writer }
+// WriteAs sets this node's id, before anything but ReadClock. Ids have one length, and no two running nodes share one.
+func (s *Store) WriteAs(writer string) { s.writer = writer }
 
 // Close ends the connection.
 func (s *Store) Close() {

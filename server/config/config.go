@@ -59,7 +59,8 @@ type Config struct {
 	// Path is the file that this was read from, if any.
 	Path string `yaml:"-"`
 	// partial is set when variables that only a server needs may be missing.
-	partial bool
+	partial      bool
+	defaultRules bool
 }
 
 // Fleet names the stores that nodes share.
@@ -80,7 +81,6 @@ const (
 func defaults() *Config {
 	return &Config{
 		Admin: "127.0.0.1:9003", MaxSubjects: rules.DefaultMaxSubjects, MaxOpenAlerts: alerts.DefaultMaxOpen,
-		Rules: rules.Defaults(),
 	}
 }
 
@@ -195,6 +195,14 @@ func (c *Config) Notify(check *rules.Check) (names []string) {
 		}
 	}
 	return names
+}
+
+// Origin says where the rules came from: the file, or the defaults.
+func (c *Config) Origin() string {
+	if c.defaultRules {
+		return "default"
+	}
+	return "file"
 }
 
 // Needs gives the fields of a request that the file's rules read.

@@ -57,7 +57,11 @@ func parse(text []byte, lookup func(name string) (string, bool), partial bool) (
 	if config.partial = partial; partial {
 		lenient = []string{"channels", "fleet", "token"}
 	}
-	return config, strict.Decode(text, config, lookup, lenient...)
+	err := strict.Decode(text, config, lookup, lenient...)
+	if config.defaultRules = config.Rules == nil; config.defaultRules {
+		config.Rules = rules.Defaults()
+	}
+	return config, err
 }
 
 // placeAt makes the paths written in a file relative to that file, so that it means the same from any folder.

@@ -1,0 +1,67 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// web is the HTTP listeners.
+type web struct {
+	admin   net.Listener
+	servers map[net.Listener]*http.Server
+	serving sync.WaitGroup
+}
+
+func (s *server) listenHTTP(ctx context.Context) (w *web, err error) {
+	w = &web{servers: map[net.Listener]*http.Server{}}
+	if w.admin, err = w.listen(ctx, s.first.Admin, s.adminHandler(ctx), s.log); err != nil {
+		return nil, fmt.Errorf("admin: %w", err)
+	}
+	return w, nil
+}
+
+func (w *web) listen(ctx context.Context, address string, handler http.Handler, log *slog.Logger) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err == nil {
+		w.servers[listener] = &http.Server{
+			Handler: handler, ReadTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+			ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		}
+	}
+	return listener, err
+}
+
+func (w *web) start() {
+	for listener, server := range w.servers {
+		w.serving.Go(func() { _ = server.Serve(listener) }) // it retries what can be retried, and ends with close
+	}
+}
+
+func (w *web) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	for listener, server := range w.servers {
+		_, _, _ = server.Shutdown(ctx), server.Close(), listener.Close()
+	}
+	w.serving.Wait()
+}
+
+// adminHandler is ready until the context ends. Readiness ignores the stores: a node without them still counts.
+func (s *server) adminHandler(running context.Context) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if running.Err() != nil {
+			http.Error(w, "stopping", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	mux.Handle("GET /metrics", s.telemetry.Metrics)
+	return mux
+}
