@@ -28,30 +28,20 @@ func Of(message string) Fields { return Fields{message: message} }
 func (f *Fields) Next(delimited, scalars Set) bool {
 	message := f.message
 	for at := f.end; uint(at) < uint(len(message)); {
-		// Nearly every field has a short tag followed by one byte of length or value. That case is spelled
-		// out because it halves the time that an access log entry takes.
-		tag, start := uint(message[at]), at+1
-		if tag >= 0x80 && start < len(message) && message[start] < 0x80 {
-			tag, start = tag&0x7f|uint(message[start])<<7, start+1
-		} else if tag >= 0x80 {
-			tag = 0
-		}
-		kind, end := protowire.Type(tag&7), -1
-		if tag >= 8 && uint(start) < uint(len(message)) && message[start] < 0x80 {
-			switch kind {
-			case protowire.BytesType:
-				start, end = start+1, start+1+int(message[start])
-			case protowire.VarintType:
-				end = start + 1
+		// Nearly every field is a tag and a varint, which is its length or its value. That case is
+		// spelled out because calls to protowire took most of an access log entry's time.
+		tag, start := varint(message, at)
+		value, end := varint(message, start)
+		number, kind := protowire.Number(tag>>3), protowire.Type(tag&7)
+		switch usual := end > 0 && tag >= 1<<3 && tag < 1<<31; {
+		case usual && kind == protowire.BytesType && value <= uint64(len(message)-end):
+			start, end = end, end+int(value)
+		case usual && kind == protowire.VarintType:
+		default:
+			if number, kind, start, end = anyField(message, at); end < 0 {
+				f.end = -1
+				return false
 			}
-		}
-		number := protowire.Number(tag >> 3)
-		if end < 0 {
-			number, kind, start, end = anyField(message, at)
-		}
-		if end < 0 || end > len(message) {
-			f.end = -1
-			return false
 		}
 		wanted := scalars
 		if kind == protowire.BytesType {
@@ -64,6 +54,18 @@ func (f *Fields) Next(delimited, scalars Set) bool {
 		at = end
 	}
 	return false
+}
+
+// varint reads one of up to 63 bits, and is small enough to be inlined. Its end is negative if there is none.
+func varint(message string, at int) (value uint64, end int) {
+	for shift := 0; shift < 63 && uint(at) < uint(len(message)); shift += 7 {
+		c := message[at]
+		at++
+		if value |= uint64(c&0x7f) << shift; c < 0x80 {
+			return value, at
+		}
+	}
+	return 0, -1
 }
 
 func anyField(message string, at int) (number protowire.Number, kind protowire.Type, start, end int) {
