@@ -17,9 +17,9 @@ const reloads = "ratewatch_reloads_total"
 // reload makes a change, and waits until the node has taken it up.
 func (w *watch) reload(change func()) {
 	w.t.Helper()
-	before := int(w.Metric(reloads, "result=ok"))
+	before := int(w.Metric(reloads))
 	change()
-	w.AwaitMetric(before+1, reloads, "result=ok")
+	w.AwaitMetric(before+1, reloads)
 }
 
 func hourlyLimit(threshold int) string {

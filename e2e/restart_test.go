@@ -63,7 +63,7 @@ func TestDamagedSnapshotCostsTheCountsAndNothingElse(t *testing.T) {
 			w.requireFired(keyAlert("limit", "open", 6))
 
 			envoy = w.restart(func() {
-				path := w.dataFile("*snapshot*")
+				path := w.dataFile("counts")
 				snapshot, err := os.ReadFile(path)
 				require.NoError(t, err)
 				require.NoError(t, os.WriteFile(path, damage(snapshot), 0o600))

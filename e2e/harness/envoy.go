@@ -95,6 +95,14 @@ func (e *Envoy) Stat(pattern string) (sum int) {
 	return sum
 }
 
+// Prometheus gives all statistics as Prometheus scrapes them.
+func (e *Envoy) Prometheus() string {
+	e.t.Helper()
+	text, err := get("http://"+e.admin+"/stats/prometheus", "")
+	must(e.t, err)
+	return text
+}
+
 // StartUpstream starts the API behind Envoy and returns its address. /echo answers with the request's
 // body, /slow/DURATION after that long, /status/CODE with that status, and any other path with 200.
 func StartUpstream(t T) string {

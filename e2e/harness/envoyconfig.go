@@ -27,7 +27,7 @@ func (n *Node) EnvoyConfig(upstream string, args ...string) *EnvoyConfig {
 	n.t.Helper()
 	address := testenv.FreeAddr(n.t)
 	text := n.Run(append([]string{"envoy-config", "--proxy", address, "--upstream", upstream}, args...)...)
-	return &EnvoyConfig{Tree: Tree{n.t, parse(n.t, text)}, Address: address, Binary: testenv.Envoy(n.t)}
+	return &EnvoyConfig{Tree: ParseTree(n.t, text), Address: address, Binary: testenv.Envoy(n.t)}
 }
 
 // Manager is the HTTP connection manager's settings.
@@ -87,6 +87,12 @@ func socketAddress(t T, address string) string {
 type Tree struct {
 	t    T
 	node *yaml.Node
+}
+
+// ParseTree reads a YAML document.
+func ParseTree(t T, text string) Tree {
+	t.Helper()
+	return Tree{t, parse(t, text)}
 }
 
 // At gives the part at a path, which must exist.
