@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/ratewatch/ratewatch/filter"
 	"github.com/ratewatch/ratewatch/filter/logs"
 	"github.com/ratewatch/ratewatch/rules"
+	"github.com/ratewatch/ratewatch/server/api"
 )
 
 type backtestCommands struct {
@@ -42,7 +44,7 @@ type replayCommand struct {
 	logFlags
 	Exact   bool `help:"Also compare the rings, and the weighted blend of two windows, with an exact count."`
 	Details bool `help:"List every alert. With --json, add the alerts, lanes and skipped lines."`
-	JSON    bool `help:"Print JSON."`
+	reporting
 }
 
 type replayReport struct {
@@ -94,7 +96,7 @@ func (c *replayCommand) Run(app *app) error {
 type suggestCommand struct {
 	logFlags
 	AlertsPerDay float64 `default:"5" placeholder:"N" help:"The most alerts that each rule should give in a day (default: 5)."`
-	JSON         bool    `help:"Print JSON."`
+	reporting
 }
 
 func (c *suggestCommand) Run(app *app) error {
@@ -121,9 +123,28 @@ func (c *suggestCommand) Run(app *app) error {
 }
 
 func (c *suggestCommand) surveys(app *app, read *logs.Summary) ([]rules.Survey, []string, error) {
+	if len(c.Files) == 0 {
+		return c.askServer(app)
+	}
 	setup, reader, err := backtestSetup(app, c.Per)
 	if err != nil {
 		return nil, nil, err
 	}
 	return backtest.Survey(setup, c.traffic(app, reader, read))
+}
+
+func (c *suggestCommand) askServer(app *app) ([]rules.Survey, []string, error) {
+	const otherwise = "to use a log, name it, or give - for standard input"
+	if len(c.Per)+len(c.Column)+len(c.Format)+len(c.Dates) > 0 {
+		return nil, nil, errors.New("--per, --format, --column and --dates are for logs; " + otherwise)
+	}
+	var surveys []rules.Survey
+	client, err := app.client()
+	if err == nil {
+		surveys, err = api.Get[[]rules.Survey](app.ctx, client, "/v1/survey", nil)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("asking the running server (%s): %w", otherwise, err)
+	}
+	return surveys, []string{fmt.Sprintf("This is what the server at %s has seen; %s.", client.URL, otherwise)}, nil
 }

@@ -13,7 +13,7 @@ const maxCasesBytes = 4 << 20
 
 type testCommand struct {
 	Files []string `arg:"" name:"cases" help:"YAML files of cases."`
-	JSON  bool     `help:"Print JSON."`
+	reporting
 }
 
 type testReport struct {

@@ -6,10 +6,8 @@ import (
 	"io"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
 	"github.com/ratewatch/ratewatch/alerts/backtest"
@@ -35,11 +33,11 @@ func (f *logFlags) traffic(app *app, reader *filter.Filter, summary *logs.Summar
 		if err != nil {
 			return err
 		}
-		finish := files.showProgress(app.stderr)
+		bar := files.showProgress(app.stderr)
 		found := false
 		options := logs.Options{Filter: reader, Needs: needs, Format: f.Format, Dates: f.Dates, Columns: f.Column}
 		*summary, err = logs.Read(app.ctx, files.inputs, options, func(r *rules.Request) { found = true; visit(r) })
-		if finish(); err == nil && !found {
+		if bar.finish(); err == nil && !found {
 			warn(app, *summary, nil)
 			return errors.New("no request was found in the input")
 		}
@@ -93,32 +91,20 @@ func (l *logFiles) close() {
 	}
 }
 
-// showProgress draws a bar on a terminal, and gives the function that clears it.
-func (l *logFiles) showProgress(to io.Writer) (finish func()) {
-	if !isTerminal(to) {
-		return func() {}
-	}
+// showProgress has the inputs move a bar as they are read.
+func (l *logFiles) showProgress(to io.Writer) progressBar {
 	var size int64
 	for _, info := range l.infos {
 		size += info.Size()
 	}
-	if l.stream || size == 0 {
-		size = -1
+	if l.stream {
+		size = 0
 	}
-	bar := progressbar.NewOptions64(size, progressbar.OptionSetWriter(to), progressbar.OptionSetDescription("Reading"),
-		progressbar.OptionShowBytes(true), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+	bar := newProgress(to, "Reading", size)
 	for i := range l.inputs {
-		l.inputs[i].Reader = io.TeeReader(l.inputs[i].Reader, progress{bar})
+		l.inputs[i].Reader = io.TeeReader(l.inputs[i].Reader, bar)
 	}
-	return func() { _ = bar.Finish() }
-}
-
-// progress never fails, though a live log grows past the size that its bar was given.
-type progress struct{ bar *progressbar.ProgressBar }
-
-func (p progress) Write(read []byte) (int, error) {
-	_ = p.bar.Add(len(read))
-	return len(read), nil
+	return bar
 }
 
 func isTerminal[Stream any](stream Stream) bool {

@@ -2,12 +2,17 @@ package main
 
 import (
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratewatch/ratewatch/rules"
 )
 
 // backtestRun runs a command among files, given as name and text in turn.
@@ -78,6 +83,33 @@ func TestSuggestFromALog(t *testing.T) {
 	stdout, _, err := backtestRun(t, "suggest --per ip --alerts-per-day 0 -", strings.Repeat(keylessLine, 7))
 	require.NoError(t, err)
 	require.Contains(t, stdout, "Suggested threshold: 7,")
+}
+
+func TestSuggestWithNoLogAsksTheServer(t *testing.T) {
+	const token = "a-token-of-some-length"
+	engine := rules.NewEngine(rules.Options{Sink: func(rules.Reading) {}})
+	engine.Load(rules.File{Rules: rules.Defaults()})
+	engine.Tick(1)
+	for range 9 {
+		engine.Observe(&rules.Request{Time: 2, Stage: rules.Whole, Key: 1})
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/v1/survey" || r.Header.Get("Authorization") != "Bearer "+token {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		_ = writeJSON(w, engine.Surveys(int64(time.Hour)))
+	}))
+	defer server.Close()
+	settings := "{admin: '" + server.Listener.Addr().String() + "', token: " + token + "}"
+
+	stdout, _, err := backtestRun(t, "suggest --config c.yaml", "", "c.yaml", settings)
+	require.NoError(t, err)
+	require.Contains(t, stdout, "Rule burst (1s, per key): 1 subject")
+	require.Contains(t, stdout, "Suggested threshold: 9,")
+
+	_, _, err = backtestRun(t, "suggest --config c.yaml --per ip", "", "c.yaml", settings)
+	require.ErrorContains(t, err, "are for logs")
 }
 
 func TestTheManualsCasesPassAndAWrongOneFails(t *testing.T) {
