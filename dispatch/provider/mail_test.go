@@ -84,8 +84,15 @@ func (v *visit) Auth(string) (sasl.Server, error) {
 	}), nil
 }
 
-func (v *visit) Mail(string, *smtp.MailOptions) error { return nil }
-func (v *visit) Logout() error                        { return nil }
+func (v *visit) Logout() error { return nil }
+
+func (v *visit) Mail(from string, _ *smtp.MailOptions) error { return rejections[from] }
+
+var rejections = map[string]error{
+	"nobody@example.com":  &smtp.SMTPError{Code: 550, EnhancedCode: smtp.EnhancedCode{5, 1, 1}, Message: "no such user"},
+	"relayed@example.com": &smtp.SMTPError{Code: 550, EnhancedCode: smtp.EnhancedCode{5, 7, 1}, Message: "relaying denied"},
+	"grey@example.com":    &smtp.SMTPError{Code: 451, EnhancedCode: smtp.EnhancedCode{4, 7, 1}, Message: "later"},
+}
 
 // Reset is called just after the reply to the dot, as well as for RSET.
 func (v *visit) Reset() {
@@ -95,16 +102,10 @@ func (v *visit) Reset() {
 }
 
 func (v *visit) Rcpt(to string, _ *smtp.RcptOptions) error {
-	switch to {
-	case "nobody@example.com":
-		return &smtp.SMTPError{Code: 550, EnhancedCode: smtp.EnhancedCode{5, 1, 1}, Message: "no such user"}
-	case "relayed@example.com":
-		return &smtp.SMTPError{Code: 550, EnhancedCode: smtp.EnhancedCode{5, 7, 1}, Message: "relaying denied"}
-	case "grey@example.com":
-		return &smtp.SMTPError{Code: 451, EnhancedCode: smtp.EnhancedCode{4, 7, 1}, Message: "later"}
+	if rejections[to] == nil {
+		v.to = append(v.to, to)
 	}
-	v.to = append(v.to, to)
-	return nil
+	return rejections[to]
 }
 
 func (v *visit) Data(content io.Reader) (err error) {
@@ -233,4 +234,21 @@ func TestMailReusesConnections(t *testing.T) {
 		accept(t, provider, firing())
 	}
 	require.Less(t, office.connections.Load(), int32(25))
+}
+
+func TestARefusedSenderDoesNotMarkTheWatcherGone(t *testing.T) {
+	provider := build(t, "smtp: {server: %q, from: nobody@example.com}", startPostOffice(t, tlsNone).address)
+	require.Equal(t, refused("SMTP 550 5.1.1 no such user"), send(t, provider, toWatcher("ann@example.com")))
+}
+
+func TestTheLongestUnsubscribeLinkFitsSMTPsLines(t *testing.T) {
+	office, message := startPostOffice(t, tlsNone), toWatcher("ann@example.com")
+	message.Watcher.Unsubscribe = "https://example.com/" + strings.Repeat("t", 1100)
+	accept(t, office.provider(t, ""), message)
+	got := <-office.letters
+	for line := range bytes.Lines(got.text) {
+		require.LessOrEqual(t, len(line), 1000)
+	}
+	header, _, _ := got.open(t)
+	require.Equal(t, "<"+message.Watcher.Unsubscribe+">", strings.ReplaceAll(header.Get("List-Unsubscribe"), " ", ""))
 }

@@ -32,7 +32,7 @@ const (
 )
 
 // noSuchMailbox matches the enhanced codes of RFC 3463 that blame the recipient, not us or the relay.
-var noSuchMailbox = regexp.MustCompile(`^5\.1\.(1|2|3|6|10)\b`)
+var noSuchMailbox = regexp.MustCompile(`^SMTP 5\d\d 5\.1\.(1|2|3|6|10)\b`)
 
 // relay holds conversations with one SMTP server.
 type relay struct {
@@ -181,7 +181,11 @@ func (r *relay) transact(ctx context.Context, client *smtp.Client, from *mail.Ad
 		}
 	}
 	if len(rejections) == len(to) {
-		return r.classify(ctx, rejections[0], false)
+		result := r.classify(ctx, rejections[0], false)
+		if noSuchMailbox.MatchString(result.Detail) {
+			result.Outcome = dispatch.OutcomeGone
+		}
+		return result
 	}
 	content, err := client.Data()
 	if err == nil {
@@ -213,8 +217,6 @@ func (r *relay) classify(ctx context.Context, err error, afterDot bool) dispatch
 	switch {
 	case reply.Code == 421:
 		result.Outcome = dispatch.OutcomeThrottled
-	case reply.Code >= 500 && noSuchMailbox.MatchString(reply.Msg):
-		result.Outcome = dispatch.OutcomeGone
 	case reply.Code >= 500:
 		result.Outcome = dispatch.OutcomeRefused
 	}

@@ -127,4 +127,8 @@ slack:
 	message.Event.Details = message.Event.Details[:1]
 	accept(t, provider, message)
 	require.Contains(t, slackTexts(t, <-requests)[1], "Limit: 3 in 1s\nThe channel's template failed")
+
+	message.Event.Type, message.Event.Summary = dispatch.TypeDigest, "burst: 900 more firing"
+	accept(t, provider, message)
+	require.Equal(t, []string{"plain_text burst: 900 more firing", "plain_text Limit: 3 in 1s"}, slackTexts(t, <-requests)[:2])
 }

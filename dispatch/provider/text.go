@@ -124,6 +124,9 @@ func execute(parsed *template.Template, v *view, otherwise string) (string, erro
 
 // render falls back to the default wording and says so, since a broken template must not cost an alert.
 func (w wording) render(v *view) (title, body string) {
+	if v.Type == dispatch.TypeDigest {
+		w = wording{} // a template written for one alert would leave out the digest's counts
+	}
 	title, titleErr := execute(w.title, v, v.Summary)
 	body, bodyErr := execute(w.body, v, v.detailLines())
 	if err := cmp.Or(titleErr, bodyErr); err != nil {

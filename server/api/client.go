@@ -40,15 +40,15 @@ type call struct {
 
 // under escapes names as the segments of a path, where a route's slashes and a lone dot mean something else.
 func under(names ...string) string {
-	path := "/v1"
+	segments := []string{"/v1"}
 	for _, name := range names {
+		segment := url.PathEscape(name)
 		if name == "." || name == ".." {
-			path += "/" + strings.Repeat("%2E", len(name))
-		} else {
-			path += "/" + url.PathEscape(name)
+			segment = strings.Repeat("%2E", len(name))
 		}
+		segments = append(segments, segment)
 	}
-	return path
+	return strings.Join(segments, "/")
 }
 
 func pageQuery(after string, limit int) url.Values {
