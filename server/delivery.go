@@ -16,6 +16,7 @@ import (
 	"github.com/ratewatch/ratewatch/dispatch"
 	"github.com/ratewatch/ratewatch/dispatch/store"
 	"github.com/ratewatch/ratewatch/server/config"
+	"github.com/ratewatch/ratewatch/server/public"
 )
 
 // delivery is the database and all that needs it, which in a fleet may come up after the rest.
@@ -67,9 +68,15 @@ func (s *server) openDelivery(ctx context.Context) (err error) {
 func (s *server) startDispatcher(ctx context.Context, db *store.DB) (err error) {
 	open, ready := &opened{db: db}, s.current.Load()
 	options := dispatch.Options{Logger: s.log, Meter: s.telemetry.Meter, Tracer: s.telemetry.Tracer, Reserved: ledger.ReservedTopics}
+	if base := s.first.PublicURL; base != "" {
+		options.Unsubscribe = func(topic, watcher string) string {
+			return public.UnsubscribeURL(base, open.dispatcher.Secret(), topic, watcher)
+		}
+	}
 	if open.dispatcher, err = dispatch.New(ctx, db, ready.Dispatch, ready.Senders, options); err != nil {
 		return err
 	}
+	s.mount(open)
 	s.delivery.open.Store(open)
 	s.configureDelivery()
 	return nil

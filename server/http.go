@@ -2,12 +2,18 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"sync"
 	"time"
+
+	"github.com/ratewatch/ratewatch/dispatch/provider"
+	"github.com/ratewatch/ratewatch/server/api"
+	"github.com/ratewatch/ratewatch/server/public"
 )
 
 // web is the HTTP listeners.
@@ -21,6 +27,12 @@ func (s *server) listenHTTP(ctx context.Context) (w *web, err error) {
 	w = &web{servers: map[net.Listener]*http.Server{}}
 	if w.admin, err = w.listen(ctx, s.first.Admin, s.adminHandler(ctx), s.log); err != nil {
 		return nil, fmt.Errorf("admin: %w", err)
+	}
+	if s.first.Public != "" {
+		handler := s.whenStored(func(open *opened) http.Handler { return open.public })
+		if _, err := w.listen(ctx, s.first.Public, handler, s.log); err != nil {
+			return nil, errors.Join(fmt.Errorf("public: %w", err), w.admin.Close())
+		}
 	}
 	return w, nil
 }
@@ -63,5 +75,31 @@ func (s *server) adminHandler(running context.Context) http.Handler {
 		fmt.Fprintln(w, "ok")
 	})
 	mux.Handle("GET /metrics", s.telemetry.Metrics)
+	mux.Handle("/v1/", s.whenStored(func(open *opened) http.Handler { return open.api }))
 	return mux
+}
+
+func profiles() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	return mux
+}
+
+func (s *server) whenStored(pick func(*opened) http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if open := s.delivery.open.Load(); open != nil {
+			pick(open).ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "the database has not been reached yet", http.StatusServiceUnavailable)
+	})
+}
+
+func (s *server) mount(open *opened) {
+	channel := func(name string) *provider.Channel { return s.current.Load().Channel(name) }
+	open.api = api.New(api.Options{Token: s.token, Dispatcher: open.dispatcher, Channel: channel, Logger: s.log})
+	open.public = public.New(public.Options{Dispatcher: open.dispatcher, Channel: channel, Logger: s.log})
 }
