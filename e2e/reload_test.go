@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -12,14 +14,18 @@ import (
 	"github.com/ratewatch/ratewatch/e2e/harness"
 )
 
-const reloads = "ratewatch_reloads_total"
-
 // reload makes a change, and waits until the node has taken it up.
 func (w *watch) reload(change func()) {
 	w.t.Helper()
-	before := int(w.Metric(reloads))
+	reloads := func() int { return strings.Count(w.Log(), "the configuration was reloaded") }
+	before := reloads()
 	change()
-	w.AwaitMetric(before+1, reloads)
+	w.Await(func() error {
+		if reloads() == before {
+			return errors.New("the configuration has not been reloaded")
+		}
+		return nil
+	})
 }
 
 func hourlyLimit(threshold int) string {
@@ -91,8 +97,9 @@ func TestReloadThatRemovesARuleEndsItsAlert(t *testing.T) {
 
 func TestReloadRefusesABadFileAsCheckDoes(t *testing.T) {
 	t.Parallel()
-	const verdict = `(line |:)3\b.*treshold`
+	const verdict = `line 3: .*treshold: unknown field`
 	w := startWatch(t, hourlyLimit(2))
+	envoy := w.StartEnvoy()
 	w.Run("check")
 	w.configure(hourlyLimit(1000) + "  - {name: typo, window: 1s, treshold: 1}\n")
 	w.AwaitLog("treshold")
@@ -101,6 +108,7 @@ func TestReloadRefusesABadFileAsCheckDoes(t *testing.T) {
 	require.Error(t, err)
 	require.Regexp(t, verdict, string(output))
 
-	w.use(w.StartEnvoy(), 3, "offender")
+	require.EqualValues(t, 1, w.AwaitMetric(1, "ratewatch_reload_failures_total"))
+	w.use(envoy, 3, "offender")
 	w.requireFired(keyAlert("limit", "offender", 3))
 }

@@ -61,7 +61,7 @@ func (s *slack) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprint(w, "ok")
 }
 
-var digestTitle = regexp.MustCompile(`(\d+) more`)
+var digestTitle = regexp.MustCompile(`(\d+) more firing`)
 
 // account counts the messages, and the alerts that they tell of.
 func (s *slack) account() (messages, alerts int) {
