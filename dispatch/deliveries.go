@@ -232,9 +232,9 @@ func (d *Dispatcher) Retry(ctx context.Context, filter Filter) (int64, error) {
 
 const sqlRevive = `UPDATE deliveries AS d SET state = ` + sqlPending + `, queue = ` + sqlRetry + `, due = {now}, created = {now}, accepted = 0, epoch = epoch + 1
 	WHERE id {in $1} AND state >= ` + sqlFailed + ` AND NOT (
-		(SELECT phase FROM events WHERE id = d.event) <> '' AND EXISTS (SELECT 1 FROM deliveries n
+		(SELECT phase FROM events WHERE id = d.event) <> '' AND (SELECT 1 FROM deliveries n
 			WHERE n.topic = d.topic AND n.recipient = d.recipient AND n.slot > d.slot
-			AND n.state IN (` + sqlSending + `, ` + sqlAccepted + `, ` + sqlDelivered + `, ` + sqlUnknown + `)))`
+			AND n.state IN (` + sqlSending + `, ` + sqlAccepted + `, ` + sqlDelivered + `, ` + sqlUnknown + `) LIMIT 1) IS NOT NULL)`
 
 // Receipt records a provider's word that a message was Delivered or has Failed. Delivered is final, so a receipt
 // is harmless before the provider's answer, long after it, or twice. It gives the delivery as it then stands.

@@ -41,6 +41,8 @@ type timing struct {
 	grace   time.Duration // for requests in flight at shutdown
 }
 
+var defaultTiming = timing{poll: 250 * time.Millisecond, lease: 6 * time.Second, backoff: time.Second, breaker: 5 * time.Second, grace: 3 * time.Second}
+
 // Dispatcher commits events and delivers them. Its methods may be called from many goroutines, and all but
 // sending works without Run.
 type Dispatcher struct {
@@ -91,7 +93,7 @@ func New(ctx context.Context, db *store.DB, settings Settings, channels []Channe
 	}
 	d := &Dispatcher{
 		db: db, options: options, reconfigured: newSignal(), health: health{log: options.Logger},
-		timing: timing{poll: 250 * time.Millisecond, lease: 6 * time.Second, backoff: time.Second, breaker: 5 * time.Second, grace: 3 * time.Second},
+		timing: defaultTiming,
 	}
 	d.events, _ = lru.New[int64, *storedEvent](cachedEvents) // fails only for a size below one
 	for rank, lane := range lanes {

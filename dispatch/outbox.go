@@ -148,8 +148,8 @@ func (tx *Tx) findEpisodes(ctx context.Context, entries []*entry) error {
 	if len(closers) == 0 {
 		return nil
 	}
-	const query = `SELECT e.topic, d.channel FROM events e
-		LEFT JOIN deliveries d ON d.topic = e.topic AND d.recipient < '!' AND d.slot = e.slot WHERE e.topic {in $1}`
+	const query = `SELECT topic, channel FROM {texts $1} {probe deliveries d ON d.topic = list.value AND d.recipient < '!'}
+		UNION ALL SELECT topic, NULL FROM events WHERE topic {in $1}`
 	return tx.Each(ctx, query, []any{slices.Collect(maps.Keys(closers))}, func(rows *sql.Rows) error {
 		var topic string
 		var channel sql.NullString

@@ -51,7 +51,7 @@ func (j *janitor) pruneEvents(ctx context.Context, retention time.Duration) (boo
 	}
 	from, age := j.db.Reader(store.Normal), retention.Milliseconds()
 	page, err := store.All(ctx, from, `SELECT id, created < {now} - $2,
-		EXISTS (SELECT 1 FROM ranges r WHERE r.topic = e.topic AND r.event <= e.id) OR phase IN ('opens', 'repeats') AND NOT
+		(SELECT 1 FROM ranges r WHERE r.topic = e.topic AND r.event <= e.id LIMIT 1) IS NOT NULL OR phase IN ('opens', 'repeats') AND NOT
 		(SELECT c.phase = 'closes' AND c.created < {now} - $2 FROM events c WHERE c.topic = e.topic ORDER BY c.version DESC LIMIT 1)
 		FROM events e WHERE id > $1 ORDER BY id LIMIT 500`, []any{j.event, age}, func(a *aged) []any { return []any{&a.id, &a.old, &a.needed} })
 	if young := slices.IndexFunc(page, func(a aged) bool { return !a.old }); young >= 0 {

@@ -47,7 +47,7 @@ func (d *Dispatcher) loadEvents(ctx context.Context, from store.Querier, ids []i
 		return events, nil
 	}
 	const query = `SELECT id, slot, revision, created, policy, value, previous, body,
-		phase <> 'opens' AND EXISTS (SELECT 1 FROM events p WHERE p.topic = e.topic AND p.version < e.version)
+		phase <> 'opens' AND (SELECT min(version) FROM events p WHERE p.topic = e.topic) < e.version
 		FROM events e WHERE id {in $1}`
 	return events, from.Each(ctx, query, []any{missing}, func(rows *sql.Rows) error {
 		event, err := scanEvent(rows)

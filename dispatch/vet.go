@@ -50,8 +50,9 @@ func loadRelatives(ctx context.Context, from store.Querier, side string, ids []i
 	if len(ids) == 0 {
 		return sets, nil
 	}
-	return sets, from.Each(ctx, `SELECT d.id, r.state FROM deliveries d CROSS JOIN deliveries r
-		WHERE d.id {in $1} AND r.topic = d.topic AND r.recipient = d.recipient AND r.slot `+side+` d.slot AND coalesce(r.queue, -1) <> `+sqlUnsorted,
+	return sets, from.Each(ctx, `SELECT d.id, r.state FROM deliveries d
+		{probe deliveries r ON r.topic = d.topic AND r.recipient = d.recipient AND r.slot `+side+` d.slot}
+		WHERE d.id {in $1} AND coalesce(r.queue, -1) <> `+sqlUnsorted,
 		[]any{ids}, func(rows *sql.Rows) error {
 			var id int64
 			var state State

@@ -18,6 +18,8 @@ type Watcher struct {
 	// Gone is set when the provider says that the address no longer exists. Any change of the watcher clears it.
 	Gone bool `json:"gone,omitempty"`
 	Preferences
+
+	revision int64 // of the row that it was read from
 }
 
 // Preferences narrow what a watcher hears. With several thresholds, meeting one is enough.

@@ -19,27 +19,31 @@ const present = math.MaxInt64
 const (
 	sqlHidden  = `(SELECT revision FROM imports WHERE visible IS NULL OR visible > $2)`
 	sqlVisible = `w.revision <= $2 AND w.revision NOT IN ` + sqlHidden
-	sqlNewer   = `EXISTS (SELECT 1 FROM watchers n WHERE n.topic = w.topic AND n.name = w.name AND n.revision > w.revision
-		AND n.revision <= $2 AND n.revision NOT IN ` + sqlHidden + `)`
+	sqlNewer   = `(SELECT 1 FROM watchers n WHERE n.topic = w.topic AND n.name = w.name AND n.revision > w.revision
+		AND n.revision <= $2 AND n.revision NOT IN ` + sqlHidden + ` LIMIT 1) IS NOT NULL`
 	sqlMember = `w.topic = $1 AND w.channel <> '' AND ` + sqlVisible + ` AND NOT ` + sqlNewer
 )
 
 // loadWatchers gives watchers as they were at a revision. One who had left has no channel.
 func loadWatchers(ctx context.Context, from store.Querier, topic string, revision int64, ids []string) (map[string]*Watcher, error) {
-	const query = `SELECT name, channel, address, options, unsubscribed FROM watchers w
-		WHERE w.topic = $1 AND w.name {in $3} AND ` + sqlVisible + ` ORDER BY name, revision`
+	const query = `SELECT name, channel, address, options, unsubscribed, revision
+		FROM {texts $3} {probe watchers w ON w.topic = $1 AND w.name = list.value} WHERE ` + sqlVisible
 	watchers := make(map[string]*Watcher, len(ids))
 	var row Watcher
 	var options string
 	var flag int64
-	into := []any{&row.ID, &row.Channel, &row.Address, &options, &flag}
+	into := []any{&row.ID, &row.Channel, &row.Address, &options, &flag, &row.revision}
 	return watchers, from.Each(ctx, query, []any{topic, revision, ids}, func(rows *sql.Rows) error {
 		if err := rows.Scan(into...); err != nil {
 			return err
 		}
-		watcher, earlier := row, watchers[row.ID]
+		watcher, other := row, watchers[row.ID]
 		watcher.Topic, watcher.Gone = topic, flag == flagGone
-		watcher.Unsubscribed = flag == flagUnsubscribed || earlier != nil && earlier.Unsubscribed
+		watcher.Unsubscribed = flag == flagUnsubscribed || other != nil && other.Unsubscribed
+		if other != nil && other.revision > watcher.revision {
+			other.Unsubscribed = watcher.Unsubscribed
+			return nil
+		}
 		watchers[row.ID] = &watcher
 		return watcher.setOptions(options)
 	})

@@ -24,12 +24,14 @@ var postgres = &dialect{
 	),
 	in:    "= ANY($1)",
 	texts: "unnest(CAST($1 AS TEXT[])) AS list(value)",
+	probe: "CROSS JOIN LATERAL (SELECT * FROM $1 $2 WHERE $3 OFFSET 0) AS $2",
 }
 
 // A frozen node must not keep its locks. And queues grow and empty faster than statistics are gathered,
 // so the planner is held to the indexes that the queries were written for.
 const sessionSettings = `SET idle_in_transaction_session_timeout = '5s'; SET jit = off; SET max_parallel_workers_per_gather = 0;
-	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET enable_hashjoin = off; SET enable_mergejoin = off`
+	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
+	SET enable_material = off; SET enable_hashjoin = off; SET enable_mergejoin = off`
 
 const migrationTurn = `SET LOCAL idle_in_transaction_session_timeout = '10min';
 	SELECT pg_advisory_xact_lock(hashtextextended('migrations', 0))`

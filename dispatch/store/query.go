@@ -47,12 +47,14 @@ type dialect struct {
 	words   *strings.Replacer
 	in      string
 	texts   string
+	probe   string
 	spelled sync.Map
 }
 
 var (
 	inWord    = regexp.MustCompile(`\{in (\$\d+)\}`)
 	textsWord = regexp.MustCompile(`\{texts (\$\d+)\}`)
+	probeWord = regexp.MustCompile(`\{probe (\w+) (\w+) ON ([^}]+)\}`)
 )
 
 func (d *dialect) spell(query string) string {
@@ -60,6 +62,7 @@ func (d *dialect) spell(query string) string {
 		return known.(string)
 	}
 	spelled := textsWord.ReplaceAllString(inWord.ReplaceAllString(d.words.Replace(query), d.in), d.texts)
+	spelled = probeWord.ReplaceAllString(spelled, d.probe)
 	d.spelled.Store(query, spelled)
 	return spelled
 }

@@ -27,6 +27,7 @@ var sqlite = &dialect{
 	),
 	in:    "IN (SELECT value FROM json_each($1))",
 	texts: "json_each($1) AS list",
+	probe: "CROSS JOIN $1 $2 ON $3",
 }
 
 const pragmas = "_txlock=immediate&_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)" +

@@ -5,6 +5,8 @@
 //	{now}          the database's clock, in Unix milliseconds
 //	{in $1}        membership of a []int64 or []string argument: WHERE id {in $1}
 //	{texts $1}     a []string argument as a table called list, with one column, value
+//	{probe t a ON condition}
+//	               joins table t as a, by one look-up in its index for each row so far
 //	{among} {end}  enclose a subquery that runs once: WHERE id {among} SELECT ... {end}
 //	{for update}   locks the selected rows
 //	{skip locked}  locks the selected rows, and passes over those that others have locked
