@@ -59,20 +59,21 @@ func New(options Options) http.Handler {
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		s.fail(w, r, refuse(http.StatusNotFound, "no route has this method and path; GET /v1/openapi.yaml lists them"))
 	})
-	return s.guard(mux)
+	return Guard(s.Token, mux)
 }
 
-// guard stands before the router, so that no route can be added without it.
-func (s *server) guard(next http.Handler) http.Handler {
-	want := sha256.Sum256([]byte(s.Token)) // comparing hashes hides the token's length too
+// Guard lets through only the requests that bear the token. It stands before the router, so that no route
+// can be added without it.
+func Guard(secret string, next http.Handler) http.Handler {
+	want := sha256.Sum256([]byte(secret)) // comparing hashes hides the token's length too
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		got := sha256.Sum256([]byte(strings.TrimSpace(token)))
-		if s.Token == "" || !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		if secret == "" || !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
 			w.Header().Set("WWW-Authenticate", "Bearer")
-			s.fail(w, r, refuse(http.StatusUnauthorized, "the token is missing or wrong: send Authorization: Bearer TOKEN"))
+			writeJSON(w, http.StatusUnauthorized, Error{Message: "the token is missing or wrong: send Authorization: Bearer TOKEN"})
 			return
 		}
 		next.ServeHTTP(w, r)

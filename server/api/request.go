@@ -99,7 +99,7 @@ func decode[T any](body []byte, into *T) error {
 		return invalid("the body is not JSON, or nests too deeply: see byte %d", syntax.Offset)
 	}
 	switch {
-	case err == nil && len(bytes.TrimSpace(body[decoder.InputOffset():])) == 0:
+	case err == nil && len(bytes.Trim(body[decoder.InputOffset():], " \t\r\n")) == 0:
 		return nil
 	case err == nil, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return invalid("the body must be one whole JSON object")
