@@ -18,11 +18,13 @@ import (
 type link struct {
 	store           map[counters.ID]map[*link]counters.Share
 	down, losesAcks bool
+	trips           int
 }
 
 func (l *link) Exchange(_ context.Context, subjects []counters.Exchange) error {
 	for i := 0; i < len(subjects) && !l.down; i++ {
 		s := &subjects[i]
+		l.trips++
 		if l.store[s.ID] == nil {
 			l.store[s.ID] = map[*link]counters.Share{}
 		}
@@ -122,18 +124,66 @@ func TestDistinctValuesAreCountedOnceAcrossNodes(t *testing.T) {
 	require.Equal(t, []string{"r key 8"}, flush(nodes))
 }
 
-func TestARatioIsJudgedOnlyByTheWholeFleet(t *testing.T) {
-	nodes, _ := newFleet(t, "[{name: r, window: 1m, threshold: 10, ratio: {over: 50%}}]")
-	observe := func(n *node, times, status int) {
+// confirm gives the ratios that are found over when every node has shared its counts up to a time.
+func confirm(nodes []*node, through int64) (breaches []string) {
+	for _, n := range nodes {
+		n.breaches = nil
+		require.NoError(n.t, n.Confirm(context.Background(), start, through))
+		breaches = append(breaches, n.breaches...)
+	}
+	return breaches
+}
+
+func TestARatioWaitsForEveryNodesSuccesses(t *testing.T) {
+	nodes, links := newFleet(t, "[{name: r, window: 1m, threshold: 10, ratio: {over: 50%}}]")
+	answer := func(n *node, times, status int) {
 		for range times {
 			n.Observe(&rules.Request{Time: start, Stage: rules.Whole, Key: 9, Status: status})
 		}
 	}
-	observe(nodes[0], 20, 500)
-	observe(nodes[2], 30, 200)
-	require.Empty(t, slices.Concat(nodes[0].breaches, flush(nodes), flush(nodes), flush(nodes)))
-	observe(nodes[1], 11, 503)
-	require.Equal(t, []string{"r key 9"}, slices.Concat(flush(nodes), flush(nodes), flush(nodes)))
+	answer(nodes[0], 20, 500)
+	answer(nodes[2], 30, 200)
+	require.Empty(t, nodes[0].readings)
+	links[2].down = true
+	for range 5 {
+		require.Empty(t, slices.Concat(flush(nodes), confirm(nodes, start-1)))
+	}
+	links[2].down = false
+	flush(nodes)
+
+	// These failures come after the time that all have shared, and so do the successes that outweigh them.
+	answer(nodes[0], 20, 500)
+	answer(nodes[2], 30, 200)
+	require.Empty(t, confirm(nodes, start))
+	require.Empty(t, slices.Concat(flush(nodes), confirm(nodes, start)))
+
+	answer(nodes[1], 21, 503)
+	require.Empty(t, flush(nodes))
+	require.Equal(t, []string{"r key 9"}, confirm(nodes, start))
+	require.Empty(t, confirm(nodes, start))
+}
+
+func TestAnOutageHoldsBoundedChangesAndARefillSendsTheRest(t *testing.T) {
+	const subjects = 200_010
+	store := &link{store: map[counters.ID]map[*link]counters.Share{}}
+	engine := rules.NewEngine(rules.Options{Fleet: store, Sink: func(rules.Reading) {}})
+	engine.Load(rules.File{Rules: rules.Defaults()[:1]})
+	for key := range rules.Key(subjects) {
+		engine.Observe(&rules.Request{Time: start, Stage: rules.Whole, Key: key + 1})
+	}
+	waiting, overflowed := engine.Unflushed()
+	require.Equal(t, []int64{200_000, 10}, []int64{waiting, overflowed})
+	require.NoError(t, engine.Refill(context.Background(), start))
+	require.Equal(t, subjects, len(store.store))
+}
+
+func TestAHotKeyIsWrittenOnceAFlush(t *testing.T) {
+	nodes, links := newFleet(t, "[{name: r, window: 1s, threshold: 5}, {name: s, window: 1m, threshold: 5}]")
+	nodes[0].send(1000, rules.Request{Key: 9})
+	nodes[1].send(1, rules.Request{Key: 8})
+	flush(nodes)
+	flush(nodes)
+	require.Equal(t, []int{1, 1, 0}, []int{links[0].trips, links[1].trips, links[2].trips})
 }
 
 func TestRejudgeSeesABreachOnAnotherNode(t *testing.T) {

@@ -20,9 +20,6 @@ const (
 	behind = 2 * time.Second
 	// refillRest keeps a node that cannot keep up from making it worse.
 	refillRest = 5 * time.Second
-
-	envoyBoard = "envoy"
-	nodeBoard  = "nodes"
 )
 
 var errBehind = errors.New("the store is too slow to keep up")
@@ -32,10 +29,12 @@ type fleetLink struct {
 	*server
 	store *fleet.Store
 
-	flushError, probeError atomic.Pointer[error]
-	flushingSince          atomic.Int64 // zero between flushes
-	envoyElsewhere         atomic.Bool
-	emptied                chan struct{}
+	flushError     atomic.Pointer[error]
+	flushingSince  atomic.Int64 // zero between flushes
+	flushedUpTo    int64
+	envoyElsewhere atomic.Bool
+
+	losses, refilled atomic.Int64 // the store lacks some of this node's counts while these differ
 }
 
 // nodeNote is what a node tells the others' consoles.
@@ -49,15 +48,15 @@ func newFleetLink(s *server) (*fleetLink, error) {
 	if err != nil {
 		return nil, fmt.Errorf("fleet.counters: %w", err)
 	}
-	return &fleetLink{server: s, store: store, emptied: make(chan struct{}, 1)}, nil
+	f := &fleetLink{server: s, store: store}
+	f.losses.Store(1) // restored counts may be news to the store
+	return f, nil
 }
 
 // failure says why the node is cut off, or is empty.
 func (f *fleetLink) failure() string {
-	for _, failure := range []*error{f.probeError.Load(), f.flushError.Load()} {
-		if failure != nil && *failure != nil {
-			return (*failure).Error()
-		}
+	if err := f.flushError.Load(); err != nil && *err != nil {
+		return (*err).Error()
 	}
 	if since := f.flushingSince.Load(); since != 0 && time.Since(time.Unix(0, since)) > behind {
 		return errBehind.Error()
@@ -68,87 +67,88 @@ func (f *fleetLink) failure() string {
 func (f *fleetLink) flush(ctx context.Context) {
 	every(ctx, flushEvery, func() {
 		f.flushingSince.Store(time.Now().UnixNano())
-		f.flushError.Store(new(f.engine.Flush(ctx)))
+		// The clock comes first, so that no count leaves this node with a wrong date.
+		if f.readClock(ctx) {
+			f.flushError.Store(new(f.share(ctx)))
+		}
 		f.flushingSince.Store(0)
 	})
 }
 
-// finish shares the last counts. The second flush takes what came while the first carried on an interrupted one.
+// readClock also notes when the store does not answer.
+func (f *fleetLink) readClock(ctx context.Context) bool {
+	before := f.store.Offset()
+	if err := f.store.ReadClock(ctx); err != nil {
+		f.flushError.Store(&err)
+		return false
+	}
+	if offset := f.store.Offset(); offset != before && f.engine.SetOffset(offset) && f.intake.Stats().Requests > 0 {
+		f.log.Warn("the clock moved against the fleet's, so short windows start afresh", "offset", offset)
+		f.blind()
+	}
+	return true
+}
+
+func (f *fleetLink) share(ctx context.Context) error {
+	// It vouches only for the flush before this one, as requests take a moment to come from Envoy.
+	own, began := fleet.Pulse{Through: f.flushedUpTo, Envoy: f.intake.Connected()}, f.now()
+	if err := f.engine.Flush(ctx); err != nil {
+		return err
+	}
+	if f.flushedUpTo = began; f.losses.Load() != f.refilled.Load() {
+		own.Through = 0
+	}
+	all, err := f.store.Beat(ctx, own)
+	if err != nil {
+		return err
+	}
+	if f.envoyElsewhere.Store(all.Envoy); all.Silent {
+		f.blind() // to that node's slice
+	}
+	return f.engine.Confirm(ctx, f.now(), all.Through)
+}
+
+// finish shares the last counts.
 func (f *fleetLink) finish(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), behind)
 	defer cancel()
-	if err := errors.Join(f.engine.Flush(ctx), f.engine.Flush(ctx)); err != nil {
-		f.log.Warn("the last counts did not reach the fleet; the next start will send them", "error", err)
+	if !f.readClock(ctx) || f.engine.Flush(ctx) != nil {
+		f.log.Warn("the last counts did not reach the fleet; the next start will send them")
+		return
 	}
+	_ = f.store.Leave(ctx) // failing that, the others stop waiting in a few seconds
 }
 
-// readClock also notes whether the store answers.
-func (f *fleetLink) readClock(ctx context.Context) bool {
-	err := f.store.ReadClock(ctx)
-	if err != nil {
-		f.probeError.Store(&err)
-	} else if f.engine.SetOffset(f.store.Offset()) && f.intake.Stats().Requests > 0 {
-		f.log.Warn("the clock moved against the fleet's, so short windows start afresh", "offset", f.store.Offset())
-		f.blind()
-	}
-	return err == nil
-}
-
+// probe looks for lost counts, and tells the other consoles how this node is. Flush reports an outage.
 func (f *fleetLink) probe(ctx context.Context) {
-	f.emptied <- struct{}{} // restored counts may be news to the store
 	var overflowed int64
 	every(ctx, probeEvery, func() {
-		if !f.readClock(ctx) {
+		lost, err := f.store.Lost(ctx)
+		if err != nil {
 			return
 		}
-		lost, err := f.store.Lost(ctx)
 		if _, total := f.engine.Unflushed(); lost || total > overflowed {
 			overflowed = total
+			f.losses.Add(1)
 			f.blind()
-			select {
-			case f.emptied <- struct{}{}:
-			default:
-			}
 		}
-		f.probeError.Store(new(errors.Join(err, f.gossip(ctx))))
+		note, _ := json.Marshal(nodeNote{f.Status(), f.engine.Leaders()}) // every field encodes
+		_ = f.store.Post(ctx, string(note))
 	})
 }
 
-func (f *fleetLink) gossip(ctx context.Context) error {
-	note, err := json.Marshal(nodeNote{f.Status(), f.engine.Leaders()})
-	if err != nil {
-		return err
-	}
-	if err := f.store.Post(ctx, nodeBoard, string(note)); err != nil {
-		return err
-	}
-	if f.intake.Connected() {
-		if err := f.store.Post(ctx, envoyBoard, ""); err != nil {
-			return err
-		}
-	}
-	others, err := f.store.Notes(ctx, envoyBoard)
-	f.envoyElsewhere.Store(len(others) > 0)
-	return err
-}
-
 func (f *fleetLink) refill(ctx context.Context) {
-	for pending := false; ; {
-		if !pending {
-			select {
-			case <-f.emptied:
-			case <-ctx.Done():
-				return
-			}
-		}
-		began := time.Now()
-		pending = f.engine.Refill(ctx, f.now()) != nil
-		select {
-		case <-time.After(min(refillRest, flushEvery+4*time.Since(began))):
-		case <-ctx.Done():
+	var restUntil time.Time
+	every(ctx, flushEvery, func() {
+		began, losses := time.Now(), f.losses.Load()
+		if losses == f.refilled.Load() || f.failure() != "" || began.Before(restUntil) {
 			return
 		}
-	}
+		if f.engine.Refill(ctx, f.now()) == nil {
+			f.refilled.Store(losses)
+		}
+		restUntil = time.Now().Add(min(refillRest, 4*time.Since(began)))
+	})
 }
 
 // peers gives nothing for a node that is alone or cut off; its own status says which.
@@ -156,7 +156,7 @@ func (s *server) peers(ctx context.Context) (peers []nodeNote) {
 	if s.fleet == nil || s.fleet.failure() != "" {
 		return nil
 	}
-	notes, _ := s.fleet.store.Notes(ctx, nodeBoard)
+	notes, _ := s.fleet.store.Notes(ctx)
 	for _, text := range notes {
 		var note nodeNote
 		if json.Unmarshal([]byte(text), &note) == nil {
