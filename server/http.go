@@ -75,6 +75,7 @@ func (s *server) adminHandler(running context.Context) http.Handler {
 		fmt.Fprintln(w, "ok")
 	})
 	mux.Handle("GET /metrics", s.telemetry.Metrics)
+	mux.Handle("/debug/pprof/", api.Guard(s.token, profiles()))
 	mux.Handle("/v1/", s.whenStored(func(open *opened) http.Handler { return open.api }))
 	return mux
 }
