@@ -49,8 +49,10 @@ type Dispatcher struct {
 	db      *store.DB
 	options Options
 	timing  timing
-	name    string
-	secret  string
+	// rangeSize also bounds the rows that one query reads, however few of them are on the range's channel.
+	rangeSize int
+	name      string
+	secret    string
 
 	configuring  sync.Mutex
 	setup        atomic.Pointer[setup]
@@ -93,7 +95,7 @@ func New(ctx context.Context, db *store.DB, settings Settings, channels []Channe
 	}
 	d := &Dispatcher{
 		db: db, options: options, reconfigured: newSignal(), health: health{log: options.Logger},
-		timing: defaultTiming,
+		timing: defaultTiming, rangeSize: 50_000,
 	}
 	d.events, _ = lru.New[int64, *storedEvent](cachedEvents) // fails only for a size below one
 	for rank, lane := range lanes {

@@ -8,10 +8,7 @@ import (
 	"github.com/ratewatch/ratewatch/dispatch/store"
 )
 
-const (
-	firstPage = 100
-	rangeSize = 50_000 // also bounds the rows that one query reads, however few of them are on the range's channel
-)
+const firstPage = 100
 
 // cut is the next stretch of an audience.
 type cut struct {
@@ -56,7 +53,7 @@ func (f fanout) readRange(ctx context.Context, from store.Querier, r *leasedRang
 		r.finished = r.passed < size
 		return err
 	}
-	size := rangeSize
+	size := f.rangeSize
 	if r.reached == "" {
 		size = firstPage
 	}

@@ -147,7 +147,8 @@ func (j *janitor) sweepWatchers(ctx context.Context, retention time.Duration) (b
 	}
 	s := j.sweep
 	page, err := store.All(ctx, j.db.Reader(store.Normal), `SELECT topic, name, revision, revision {in $5} OR unsubscribed <> $6 AND (`+sqlNewer+`
-		OR channel = '' AND revision <= $2 AND revision = (SELECT min(revision) FROM watchers o WHERE o.topic = w.topic AND o.name = w.name))
+		OR channel = '' AND revision <= $2 AND (SELECT 1 FROM watchers o WHERE o.topic = w.topic AND o.name = w.name AND o.revision < w.revision
+			AND (o.unsubscribed = $6 OR o.revision IN `+sqlHidden+`) LIMIT 1) IS NULL)
 		FROM watchers w WHERE (topic, name, revision) > ($1, $3, $4) ORDER BY topic, name, revision LIMIT 500`,
 		[]any{s.at.topic, s.horizon, s.at.name, s.at.revision, s.abandoned, flagUnsubscribed},
 		func(w *watcherRow) []any { return []any{&w.topic, &w.name, &w.revision, &w.dead} })

@@ -26,7 +26,7 @@ func TestBadSettingsNameTheFieldAndNoSecret(t *testing.T) {
 		"alertmanager: {}":                     "alertmanager.url: missing",
 
 		"webhook: {url: 'http://example.com', headers: {idempotency-key: hush}}": "webhook.headers.idempotency-key: this header cannot be set",
-		"slack: {template: {body: '{{if .Resolved}}{{.Headline}}{{end}}'}}":        "can't evaluate field Headline",
+		"slack: {template: {body: '{{if .Resolved}}{{.Headline}}{{end}}'}}":      "can't evaluate field Headline",
 		"smtp: {server: example.com, tls: none, username: me, password: hush}":   "smtp.tls: the password would cross the network in the clear",
 		"alertmanager: {url: 'http://example.com', labels: {a-b: c}}":            `alertmanager.labels: "a-b" is not a label's name`,
 	} {
