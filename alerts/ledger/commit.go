@@ -22,14 +22,18 @@ const (
 // Commit stores changes until Follow has ended and none is left, or else until the context ends.
 func (l *Ledger) Commit(ctx context.Context, db *store.DB, outbox *dispatch.Dispatcher) {
 	upkeep, stop := context.WithCancel(ctx)
-	var writers, keeper sync.WaitGroup
-	keeper.Go(func() { l.keep(upkeep, db) })
+	var writers, keepers sync.WaitGroup
+	k := &keeper{Ledger: l, db: db}
+	keepers.Go(func() { k.repeat(upkeep, l.timing.overdue, k.tidy) })
+	if l.Shared {
+		keepers.Go(func() { k.repeat(upkeep, l.timing.beat, k.beat) })
+	}
 	for _, lane := range l.lanes {
 		writers.Go(func() { (&writer{l, lane, outbox}).run(ctx) })
 	}
 	writers.Wait()
 	stop()
-	keeper.Wait()
+	keepers.Wait()
 }
 
 // Failure says why alerts cannot be stored just now, or is empty. It also gives how many changes wait.
@@ -103,7 +107,9 @@ func (w *writer) stillDue(ctx context.Context, batch []*waiting) []*waiting {
 	unseen := w.Fleet && w.Engine.Rejudge(ctx, open) != nil
 	now := w.now()
 	w.Tracker.See(w.Sight())
-	return slices.DeleteFunc(batch, func(item *waiting) bool { return w.Tracker.Withdraw(&item.Change, now, unseen) })
+	return slices.DeleteFunc(batch, func(item *waiting) bool {
+		return w.Tracker.Withdraw(&item.Change, now, unseen || w.mayBeStale(&item.Change))
+	})
 }
 
 // commit gives back the changes that it could not settle.
@@ -127,7 +133,7 @@ func (w *writer) commit(ctx context.Context, batch []*waiting) ([]*waiting, erro
 	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	if err := w.outbox.Write(bounded, lane, func(tx *dispatch.Tx) error {
-		events, err := write(bounded, tx.Tx, rows)
+		events, err := w.write(bounded, tx.Tx, rows)
 		if err != nil || len(events) == 0 {
 			return err
 		}
@@ -139,7 +145,7 @@ func (w *writer) commit(ctx context.Context, batch []*waiting) ([]*waiting, erro
 	batch = batch[:0]
 	for _, r := range rows {
 		if !r.settled {
-			batch = append(batch, r.waiting)
+			batch = append(batch, r.again())
 			continue
 		}
 		// After a commit whose answer was lost, the row that is found is our own.

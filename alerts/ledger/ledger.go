@@ -46,14 +46,15 @@ type Ledger struct {
 	lastID   int64
 	ended    chan struct{} // closed once Follow has queued its last change
 
-	elsewhere atomic.Pointer[map[uint64]bool] // the checks that some node has; nil when that is not known
-	retuning  sync.Mutex
-	metrics   metrics
+	timing   timing
+	contact  atomic.Pointer[contact]
+	retuning sync.Mutex
+	metrics  metrics
 }
 
 // New makes a ledger.
 func New(options Options, settings Settings) (*Ledger, error) {
-	l := &Ledger{Options: options, lanes: [2]*lane{newLane(true), newLane(false)}, ended: make(chan struct{})}
+	l := &Ledger{Options: options, lanes: [2]*lane{newLane(true), newLane(false)}, ended: make(chan struct{}), timing: timingOf(time.Second)}
 	l.settings.Store(&settings)
 	return l, l.instrument()
 }
@@ -102,7 +103,7 @@ func (l *Ledger) take(buffer []alerts.Change) []alerts.Change {
 			more = more || len(buffer) == batchSize
 			for i := range buffer {
 				if buffer[i].Kind == alerts.Fired {
-					// Ids rise with time, and two nodes all but never pick the same nanosecond.
+					// Ids rise with time. When two nodes pick the same one, the second to store it picks again.
 					l.lastID = max(l.lastID+1, now)
 					buffer[i].ID = l.lastID
 				}
@@ -138,10 +139,10 @@ func (l *Ledger) LogUnstored() (left int) {
 func (l *Ledger) retune() {
 	l.retuning.Lock()
 	defer l.retuning.Unlock()
-	elsewhere := l.elsewhere.Load()
+	heard := l.heardFor(l.timing.checkLife)
 	l.Tracker.Retune(func(check *rules.Check) *rules.Check {
 		current := l.Engine.Current(check)
-		if current == nil && l.Shared && (elsewhere == nil || (*elsewhere)[check.ID]) {
+		if current == nil && l.Shared && (heard == nil || heard.checks[check.ID]) {
 			return check
 		}
 		return current

@@ -8,7 +8,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/ratewatch/ratewatch/alerts"
 	"github.com/ratewatch/ratewatch/dispatch"
@@ -115,9 +117,20 @@ func (r *row) weigh(l latest) (err error) {
 	return nil
 }
 
+// again gives an unsettled change for another attempt. A firing takes a new id, in case another node has its own.
+func (r *row) again() *waiting {
+	if r.Kind != alerts.Fired {
+		return r.waiting
+	}
+	next := &waiting{Change: r.Change}
+	next.ID += 1 + rand.Int64N(int64(time.Millisecond))
+	r.logged.Store(true)
+	return next
+}
+
 // write stores the changes that still stand, and gives their events. A row that loses a race with another
 // node stays unsettled, and is weighed again next time.
-func write(ctx context.Context, tx *store.Tx, rows []row) ([]dispatch.Event, error) {
+func (l *Ledger) write(ctx context.Context, tx *store.Tx, rows []row) ([]dispatch.Event, error) {
 	found, err := readLatest(ctx, tx, rows)
 	if err != nil {
 		return nil, err
@@ -128,7 +141,7 @@ func write(ctx context.Context, tx *store.Tx, rows []row) ([]dispatch.Event, err
 		if err := r.weigh(found[r.Key()]); err != nil {
 			return nil, err
 		}
-		if !r.settled {
+		if !r.settled && !l.mayBeStale(&r.Change) { // this transaction may have waited out an outage
 			statement := swapAlert
 			if r.Kind == alerts.Fired {
 				statement = insertAlert
