@@ -4,16 +4,12 @@ import "slices"
 
 // Entry is one subject, locked. Its holder must call Unlock, and must not wait for anything before that.
 type Entry struct {
-	shard     *shard
-	id        ID
-	at        uint32 // of the row in the slab
-	moved     bool
-	cursor    int   // the last cell found
-	busyUntil int64 // zero in the quiet tier
-	extended  bool
+	shard  *shard
+	slot   *slot
+	cursor int // the last cell found
 }
 
-func (e *Entry) row() row { return rowAt(e.shard.slab, e.at) }
+func (e *Entry) row() row { return e.shard.row(e.slot) }
 
 // Cell gives the subject's counts for a counter.
 func (e *Entry) Cell(counter *Counter) Cell {
@@ -51,29 +47,26 @@ func (e *Entry) See(counter *Counter, at int64, value uint64, keep int) (Cell, b
 }
 
 // SetChanged marks whether a counter's cell awaits sharing with the fleet, and gives the old mark.
-func (e *Entry) SetChanged(counter *Counter, changed bool) (was bool) {
+func (e *Entry) SetChanged(counter *Counter, mark bool) (was bool) {
 	if e.Cell(counter).data == nil {
 		return false
 	}
-	was = e.row().flagged(e.cursor)
-	e.row().flag(e.cursor, changed)
+	was = e.row().has(e.cursor, changed)
+	e.row().set(e.cursor, changed, mark)
 	return was
 }
 
 // KeepUntil makes the subject busy: until then, quiet subjects cannot push it out.
 func (e *Entry) KeepUntil(until int64) {
-	if until > e.busyUntil {
-		e.busyUntil, e.extended = until, true
+	id := e.row().id()
+	if before, _ := e.shard.busy.Get(id); until > before {
+		e.row().set(rowSizeAt, busy, true)
+		e.shard.busy.Add(id, until)
 	}
 }
 
 // Unlock ends the use of the entry and of its cells.
-func (e *Entry) Unlock() {
-	if e.moved || e.extended {
-		e.shard.place(e.id, e.at, e.busyUntil)
-	}
-	e.shard.mu.Unlock()
-}
+func (e *Entry) Unlock() { e.shard.mu.Unlock() }
 
 // ensure leaves the cursor on the counter's cell, which it makes if there is none.
 func (e *Entry) ensure(counter *Counter, size int) Cell {
@@ -98,13 +91,14 @@ func (e *Entry) grow(size int) []byte {
 // insert opens a gap of zeros in the row, first moving it to the end of the slab, where it can grow.
 func (e *Entry) insert(at, size int) row {
 	s, r := e.shard, e.row()
-	if int(e.at)+len(r) != len(s.slab) {
-		s.garbage += len(r)
-		e.at, e.moved = uint32(len(s.slab)), true
+	if int(e.slot.row-1)+len(r) != len(s.slab) {
 		s.slab = append(s.slab, r...)
+		e.row().set(rowSizeAt, vacant, true)
+		s.vacated += len(r)
+		e.slot.row = uint32(len(s.slab)-len(r)) + 1
 	}
 	s.slab = slices.Grow(s.slab, size)[:len(s.slab)+size]
-	r = row(s.slab[e.at:])
+	r = row(s.slab[e.slot.row-1:])
 	copy(r[at+size:], r[at:])
 	clear(r[at : at+size])
 	le.PutUint32(r, le.Uint32(r)+uint32(size))

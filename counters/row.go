@@ -2,34 +2,46 @@ package counters
 
 import "iter"
 
-// row is a subject's cells, one after another, after the row's size. A subject has cells only for the
-// counters that counted it. Each cell follows its counter's number and its size.
+// row is one subject: a header, and then a cell for each counter that has counted it. A cell follows its
+// counter's number and its size.
 type row []byte
 
 const (
-	rowHeader  = 4
-	cellHeader = 6
+	rowSizeAt = 0 // with the flags
+	rowUsedAt = 4 // the shard's clock at the last use
+	rowIDAt   = 8
+	rowHeader = 24
 
-	// flagBit is the top bit of a row's size, where it means that a busy subject lost its protection,
-	// and of a cell's number, where it means changed since it was last shared.
-	flagBit = 1 << 31
+	cellHeader = 6
 )
 
-func rowAt(slab []byte, at uint32) row {
-	return row(slab[at : at+le.Uint32(slab[at:])&^flagBit])
-}
+// Flags in the top bits of a row's size.
+const (
+	busy      = 1 << 31 // the row is in the busy tier
+	displaced = 1 << 30 // it was pushed out of that tier while still busy
+	vacant    = 1 << 29 // it has moved or been evicted
+	sizeMask  = vacant - 1
+)
 
-func (r row) flagged(at int) bool { return le.Uint32(r[at:])&flagBit != 0 }
+// changed is the top bit of a cell's number: it has counts that the fleet has not had.
+const changed = 1 << 31
 
-func (r row) flag(at int, on bool) {
-	word := le.Uint32(r[at:]) &^ flagBit
+func rowAt(slab []byte, at uint32) row { return row(slab[at : at+le.Uint32(slab[at:])&sizeMask]) }
+
+func (r row) id() ID { return ID{le.Uint64(r[rowIDAt:]), le.Uint64(r[rowIDAt+8:])} }
+
+// has reads a flag of the row, at rowSizeAt, or of the cell at a place.
+func (r row) has(at int, flag uint32) bool { return le.Uint32(r[at:])&flag != 0 }
+
+func (r row) set(at int, flag uint32, on bool) {
+	word := le.Uint32(r[at:]) &^ flag
 	if on {
-		word |= flagBit
+		word |= flag
 	}
 	le.PutUint32(r[at:], word)
 }
 
-func (r row) number(at int) uint32 { return le.Uint32(r[at:]) &^ flagBit }
+func (r row) number(at int) uint32 { return le.Uint32(r[at:]) &^ changed }
 
 func (r row) next(at int) int { return at + cellHeader + int(le.Uint16(r[at+4:])) }
 
@@ -51,11 +63,12 @@ func (r row) find(number uint32, from int) int {
 	return 0
 }
 
-// cells visits the cells of counters that are still known, with their places.
+// cells visits the cells of counters that are still known, with their places. The visitor may overwrite a cell.
 func (r row) cells(known registry) iter.Seq2[int, Cell] {
 	return func(yield func(int, Cell) bool) {
-		for at := rowHeader; at < len(r); at = r.next(at) {
-			if counter := known[r.number(at)]; counter != nil && !yield(at, Cell{&counter.Spec, r.data(at)}) {
+		for at, next := rowHeader, 0; at < len(r); at = next {
+			next = r.next(at)
+			if counter := known[r.number(at)]; counter != nil && !yield(at, Cell{&counter.Spec, r[at+cellHeader : next]}) {
 				return
 			}
 		}
@@ -68,13 +81,4 @@ func (r row) expires(known registry) (expires int64) {
 		expires = max(expires, cell.expires())
 	}
 	return expires
-}
-
-// reset readies an evicted subject's row for a new one, which will most likely need the same cells.
-func (r row) reset() {
-	r.flag(0, false)
-	for at := rowHeader; at < len(r); at = r.next(at) {
-		r.flag(at, false)
-		clear(r.data(at))
-	}
 }

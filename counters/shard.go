@@ -2,186 +2,176 @@ package counters
 
 import (
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/elastic/go-freelru"
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
-// shard holds a part of a table's subjects in two tiers. The collector walks every node of the linked
-// tier on each cycle, so only busy subjects live there. The rows of both are in one slab.
+// shard holds a part of a table's subjects, as rows in one slab, in two tiers. Busy subjects are listed in a
+// linked LRU and cannot be evicted. The quiet majority are not linked: each link would cost a request a miss
+// of the processor's cache, and the collector a visit. A row notes when it was last used instead, and a full
+// shard evicts its least recently used eighth at once.
 type shard struct {
 	mu    sync.Mutex
-	table *Table
+	index []slot // open addressing; only a rebuild takes anything out
+	slab  []byte
+	clock uint32 // counts new subjects, which are all that recency is ever compared with
+	spare byte   // takes the loads that fetch a row ahead of its use
 
-	quiet    *freelru.LRU[ID, uint32]
-	capacity int // of quiet, which cannot grow except by rebuild
-	busy     *simplelru.LRU[ID, busyRow]
-
-	slab    []byte
-	garbage int // bytes of slab that no row uses
+	subjects, room int                       // room is how many there may be before a rebuild
+	vacated        int                       // bytes of the slab
+	busy           *simplelru.LRU[ID, int64] // until when
+	table          *Table
 }
 
-type busyRow struct {
-	at    uint32
-	until int64
-}
+// slot is half of a subject's hash and one more than its row's place, or zero.
+type slot struct{ hash, row uint32 }
 
 const (
-	firstCapacity = 16
+	leastRoom = 16
 	// linger keeps a subject after its counts have gone, so that the note on one that comes and goes survives.
 	linger = int64(10 * time.Minute)
 )
 
 func (s *shard) init(table *Table) {
 	s.table = table
-	s.busy = must(simplelru.NewLRU[ID, busyRow](table.shardBound, nil))
-	s.newQuiet(firstCapacity)
+	// Busy subjects get half the bound at most. The size is positive, so this cannot fail.
+	s.busy, _ = simplelru.NewLRU(table.shardBound/2, func(id ID, _ int64) {
+		at, _ := s.find(id, uint32(table.hash(id)))
+		r := s.row(at)
+		r.set(rowSizeAt, busy, false)
+		r.set(rowSizeAt, displaced, true)
+	})
+	s.rebuild(0)
 }
 
-func (s *shard) newQuiet(capacity int) {
-	s.capacity = min(capacity, s.table.shardBound)
-	s.quiet = must(freelru.New[ID, uint32](uint32(s.capacity), func(id ID) uint32 { return uint32(s.table.hash(id)) }))
-}
+func (s *shard) row(at *slot) row { return rowAt(s.slab, at.row-1) }
 
-// must is for the LRU constructors, which fail only on a size that is not positive.
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func (s *shard) len() int { return s.quiet.Len() + s.busy.Len() }
-
-// open finds or makes a subject's row and makes it the most recently used.
-func (s *shard) open(id ID, now int64) Entry {
-	if s.garbage > len(s.slab)/4+4096 {
-		s.rebuild(now)
-	}
-	entry := Entry{shard: s, id: id, cursor: rowHeader}
-	if at, ok := s.quiet.Get(id); ok {
-		entry.at = at
-	} else if busy, ok := s.busy.Get(id); ok {
-		entry.at, entry.busyUntil = busy.at, busy.until
-	} else {
-		entry.at = s.newRow(now)
-		s.quiet.Add(id, entry.at)
-	}
-	return entry
-}
-
-func (s *shard) peek(id ID) (at uint32, busyUntil int64, ok bool) {
-	if at, ok = s.quiet.Peek(id); ok {
-		return at, 0, true
-	}
-	busy, ok := s.busy.Peek(id)
-	return busy.at, busy.until, ok
-}
-
-// newRow leaves room for one more in the quiet tier.
-func (s *shard) newRow(now int64) uint32 {
-	if s.len() >= s.table.shardBound {
-		_, at, _ := s.quiet.RemoveOldest()
-		r := rowAt(s.slab, at)
-		if r.expires(s.table.known()) > now {
-			s.table.evicted.Add(1)
-			if r.flagged(0) {
-				s.table.evictedBusy.Add(1)
+// find gives a subject's slot, or the free one where it belongs.
+func (s *shard) find(id ID, hash uint32) (*slot, bool) {
+	for i := int(uint64(hash) * uint64(len(s.index)) >> 32); ; i++ {
+		if i == len(s.index) {
+			i = 0
+		}
+		at := &s.index[i]
+		if at.row == 0 {
+			return at, false
+		}
+		if at.hash == hash {
+			// Asking for the row's next cache lines now lets them arrive together with its first.
+			last := uint32(len(s.slab) - 1)
+			s.spare = s.slab[min(at.row+48, last)] | s.slab[min(at.row+96, last)]
+			if s.row(at).id() == id {
+				return at, true
 			}
 		}
-		r.reset()
-		return at
 	}
-	if s.quiet.Len() == s.capacity {
+}
+
+// open finds or makes a subject's row and makes it the most recently used.
+func (s *shard) open(id ID, hash uint32, now int64) *slot {
+	at, found := s.find(id, hash)
+	if !found && s.subjects == s.table.shardBound {
+		s.evict(now)
+	}
+	if !found && s.subjects == s.room || s.vacated > len(s.slab)/4+4096 {
 		s.rebuild(now)
+		at, found = s.find(id, hash)
 	}
-	at := uint32(len(s.slab))
-	s.slab = le.AppendUint32(s.slab, rowHeader)
+	if !found {
+		s.subjects++
+		s.clock++
+		*at = slot{hash, uint32(len(s.slab)) + 1}
+		s.slab = le.AppendUint64(s.slab, rowHeader)
+		s.slab = le.AppendUint64(le.AppendUint64(s.slab, id.Hi), id.Lo)
+	}
+	le.PutUint32(s.row(at)[rowUsedAt:], s.clock)
 	return at
 }
 
-// place records where a subject's row is and which tier it belongs to. Busy subjects get half the bound at most.
-func (s *shard) place(id ID, at uint32, busyUntil int64) {
-	if busyUntil == 0 {
-		s.quiet.Add(id, at)
-		return
-	}
-	s.busy.Add(id, busyRow{at, busyUntil})
-	if s.quiet.Remove(id) && s.busy.Len() > s.table.shardBound/2 {
-		oldest, busy, _ := s.busy.RemoveOldest()
-		rowAt(s.slab, busy.at).flag(0, true)
-		s.quiet.Add(oldest, busy.at)
+// rows visits every subject's row with its place. The visitor may overwrite it and those before it.
+func (s *shard) rows() iter.Seq2[uint32, row] {
+	return func(yield func(uint32, row) bool) {
+		for at, slab := uint32(0), s.slab; int(at) < len(slab); {
+			r := rowAt(slab, at)
+			if !r.has(rowSizeAt, vacant) && !yield(at, r) {
+				return
+			}
+			at += uint32(len(r))
+		}
 	}
 }
 
 // demote returns subjects that have calmed down to the quiet tier.
 func (s *shard) demote(now int64) {
 	for _, id := range s.busy.Keys() {
-		if busy, _ := s.busy.Peek(id); busy.until > now {
-			continue
+		if until, _ := s.busy.Peek(id); until <= now {
+			s.busy.Remove(id)
+			at, _ := s.find(id, uint32(s.table.hash(id)))
+			s.row(at).set(rowSizeAt, displaced, false)
 		}
-		if s.quiet.Len() == s.capacity {
-			s.rebuild(now)
-		}
-		busy, _ := s.busy.Peek(id)
-		s.busy.Remove(id)
-		rowAt(s.slab, busy.at).flag(0, false)
-		s.quiet.Add(id, busy.at)
 	}
 }
 
-// rebuild copies what is still wanted to a new slab and quiet tier with a quarter to spare. It is how a
-// shard grows, shrinks and compacts.
+// rebuild is how a shard grows and shrinks. It leaves room for a quarter more subjects, within the bound.
 func (s *shard) rebuild(now int64) {
-	known, old, oldQuiet := s.table.known(), s.slab, s.quiet
-	type quietRow struct {
-		id ID
-		at uint32
+	s.compact(max(0, now-linger))
+	s.room = min(s.table.shardBound, s.subjects+s.subjects/4+leastRoom)
+	if size := s.room + s.room/3 + 1; size == len(s.index) {
+		clear(s.index)
+	} else {
+		s.index = make([]slot, size)
 	}
-	kept := make([]quietRow, 0, oldQuiet.Len())
-	size := len(old) - s.garbage
-	for _, id := range oldQuiet.Keys() {
-		at, _ := oldQuiet.Peek(id)
-		if r := rowAt(old, at); r.expires(known) > max(0, now-linger) {
-			kept = append(kept, quietRow{id, at})
-		} else {
-			size -= len(r)
-		}
-	}
-	s.slab, s.garbage = make([]byte, 0, size+size/4+rowHeader), 0
-	s.newQuiet(len(kept) + len(kept)/4 + firstCapacity)
-	for _, quiet := range kept {
-		s.quiet.Add(quiet.id, s.adopt(rowAt(old, quiet.at), known))
-	}
-	for _, id := range s.busy.Keys() {
-		busy, _ := s.busy.Peek(id)
-		s.busy.Add(id, busyRow{s.adopt(rowAt(old, busy.at), known), busy.until})
+	for place, r := range s.rows() {
+		hash := uint32(s.table.hash(r.id()))
+		at, _ := s.find(r.id(), hash)
+		*at = slot{hash, place + 1}
 	}
 }
 
-// adopt copies a row into the slab, without its unused cells and those of retired counters.
-func (s *shard) adopt(r row, known registry) uint32 {
-	start := len(s.slab)
-	s.slab = le.AppendUint32(s.slab, 0)
-	for at, cell := range r.cells(known) {
-		if cell.Count() > 0 || cell.Time() > 0 {
-			s.slab = append(s.slab, r[at:r.next(at)]...)
+// evict vacates the least recently used eighth. A rebuild must follow.
+func (s *shard) evict(now int64) {
+	quiet := make([]uint64, 0, s.subjects) // age, then place
+	for place, r := range s.rows() {
+		if !r.has(rowSizeAt, busy) {
+			quiet = append(quiet, uint64(s.clock-le.Uint32(r[rowUsedAt:]))<<32|uint64(place))
 		}
 	}
-	le.PutUint32(s.slab[start:], uint32(len(s.slab)-start))
-	row(s.slab[start:]).flag(0, r.flagged(0))
-	return uint32(start)
-}
-
-// rows visits every subject, least recently used first in each tier.
-func (s *shard) rows() iter.Seq2[ID, busyRow] {
-	return func(yield func(ID, busyRow) bool) {
-		for _, id := range append(s.quiet.Keys(), s.busy.Keys()...) {
-			if at, until, _ := s.peek(id); !yield(id, busyRow{at, until}) {
-				return
+	slices.Sort(quiet)
+	for _, oldest := range quiet[len(quiet)-max(1, s.subjects/8):] {
+		r := rowAt(s.slab, uint32(oldest))
+		if r.set(rowSizeAt, vacant, true); r.expires(s.table.known()) > now {
+			s.table.evicted.Add(1)
+			if r.has(rowSizeAt, displaced) {
+				s.table.evictedBusy.Add(1)
 			}
 		}
+	}
+}
+
+// compact slides the rows together, without the cells that were empty by a time or whose counter is retired,
+// and without the quiet rows that this leaves with none.
+func (s *shard) compact(emptyBy int64) {
+	known, kept := s.table.known(), s.slab[:0]
+	s.subjects, s.vacated = 0, 0
+	for _, r := range s.rows() {
+		start, flags := len(kept), le.Uint32(r)&^sizeMask
+		kept = append(kept, r[:rowHeader]...)
+		for at, cell := range r.cells(known) {
+			if cell.Time()+cell.spec.span() > emptyBy {
+				kept = append(kept, r[at:at+cellHeader+len(cell.data)]...)
+			}
+		}
+		if size := len(kept) - start; size > rowHeader || flags&busy != 0 {
+			le.PutUint32(kept[start:], flags|uint32(size))
+			s.subjects++
+		} else {
+			kept = kept[:start]
+		}
+	}
+	if s.slab = kept; cap(kept) > 2*len(kept) {
+		s.slab = slices.Clone(kept)
 	}
 }

@@ -137,10 +137,11 @@ func (t *Table) Shares(at int64) iter.Seq[[]Stored] {
 			s := &t.shards[i]
 			batch, buffer = batch[:0], buffer[:0]
 			s.mu.Lock()
-			for id, place := range s.rows() {
+			for _, r := range s.rows() {
 				start, expires := len(buffer), int64(0)
-				if buffer, expires = rowAt(s.slab, place.at).appendShare(buffer, t.known(), at); expires > 0 {
-					batch = append(batch, Stored{id, buffer[start:], expires, place.until})
+				if buffer, expires = r.appendShare(buffer, t.known(), at); expires > 0 {
+					until, _ := s.busy.Peek(r.id())
+					batch = append(batch, Stored{r.id(), buffer[start:], expires, until})
 				}
 			}
 			s.mu.Unlock()

@@ -53,10 +53,12 @@ func (t *Table) hash(id ID) uint64 {
 	return hi ^ lo
 }
 
-func (t *Table) lockShard(id ID) *shard {
-	s := &t.shards[(t.hash(id)>>32)*uint64(len(t.shards))>>32]
+// lockShard also gives the half of the subject's hash that did not choose the shard.
+func (t *Table) lockShard(id ID) (*shard, uint32) {
+	hash := t.hash(id)
+	s := &t.shards[(hash>>32)*uint64(len(t.shards))>>32]
 	s.mu.Lock()
-	return s
+	return s, uint32(hash)
 }
 
 func (t *Table) known() registry { return *t.registry.Load() }
@@ -78,18 +80,21 @@ func (t *Table) Counter(spec Spec) *Counter {
 	return counter
 }
 
-// Lock finds or makes a subject, evicting another if the table is full.
-func (t *Table) Lock(id ID, now int64) Entry { return t.lockShard(id).open(id, now) }
+// Lock finds or makes a subject, evicting others if the table is full.
+func (t *Table) Lock(id ID, now int64) Entry {
+	s, hash := t.lockShard(id)
+	return Entry{s, s.open(id, hash, now), rowHeader}
+}
 
 // Find locks a subject only if the table has it. Reading through the entry does not count as a use.
 func (t *Table) Find(id ID) (Entry, bool) {
-	s := t.lockShard(id)
-	at, busyUntil, ok := s.peek(id)
-	if !ok {
+	s, hash := t.lockShard(id)
+	at, found := s.find(id, hash)
+	if !found {
 		s.mu.Unlock()
 		return Entry{}, false
 	}
-	return Entry{shard: s, id: id, at: at, busyUntil: busyUntil, cursor: rowHeader}, true
+	return Entry{s, at, rowHeader}, true
 }
 
 // Sweep demotes subjects that are no longer busy, and retires counters that have been out of use for a
@@ -108,7 +113,7 @@ func (t *Table) Sweep(now int64, inUse map[*Counter]bool) {
 
 	t.eachShard(func(s *shard) {
 		s.demote(now)
-		if len(next) == 0 && s.len() > 0 {
+		if len(next) == 0 && s.subjects > 0 {
 			s.rebuild(now)
 		}
 	})
@@ -145,7 +150,7 @@ type Stats struct {
 func (t *Table) Stats() Stats {
 	stats := Stats{Evicted: t.evicted.Load(), EvictedBusy: t.evictedBusy.Load()}
 	t.eachShard(func(s *shard) {
-		stats.Quiet += int64(s.quiet.Len())
+		stats.Quiet += int64(s.subjects - s.busy.Len())
 		stats.Busy += int64(s.busy.Len())
 		stats.Bytes += int64(cap(s.slab))
 	})

@@ -48,19 +48,20 @@ func TestTableAgreesWithAMap(t *testing.T) {
 		bound := rapid.SampledFrom([]int{2, 7, 50, 1000}).Draw(t, "bound")
 		table := counters.NewTable(bound)
 		known := []*counters.Counter{table.Counter(oneHour), table.Counter(counters.Spec{Hash: 3, Width: 360 * second, Buckets: 300})}
-		model := map[uint64]*[2]int64{}
+		model, made := map[uint64]*[2]int64{}, 0
 		for range rapid.IntRange(1, 500).Draw(t, "steps") {
 			subject, which := rapid.Uint64Range(0, 80).Draw(t, "subject"), rapid.IntRange(0, 1).Draw(t, "counter")
 			n := rapid.SampledFrom([]uint32{1, 1, 250}).Draw(t, "n")
 			if countOf(table, known[0], subject)+countOf(table, known[1], subject) == 0 {
 				require.True(t, model[subject] == nil || len(model) > bound, "forgotten below the bound")
-				model[subject] = new([2]int64)
+				model[subject], made = new([2]int64), made+1
 			}
 			model[subject][which] += int64(n)
 			add(table, known[which], subject, start, n, rapid.IntRange(0, 4).Draw(t, "busy") == 0)
 			require.Equal(t, *model[subject], [2]int64{countOf(table, known[0], subject), countOf(table, known[1], subject)})
 			stats := table.Stats()
-			require.EqualValues(t, min(bound, len(model)), stats.Quiet+stats.Busy)
+			require.LessOrEqual(t, stats.Quiet+stats.Busy, int64(bound))
+			require.EqualValues(t, made, stats.Quiet+stats.Busy+stats.Evicted)
 		}
 	})
 }
@@ -80,9 +81,21 @@ func TestOneOffSubjectsNeitherGrowTheTableNorPushOutABusyOne(t *testing.T) {
 	after := table.Stats()
 	require.LessOrEqual(t, after.Quiet+after.Busy, int64(bound))
 	require.Equal(t, full.Bytes, after.Bytes)
-	require.EqualValues(t, 10*bound, after.Evicted-full.Evicted)
+	require.EqualValues(t, 12*bound, after.Evicted+after.Quiet)
 	require.Zero(t, after.EvictedBusy)
 	require.EqualValues(t, 25, countOf(table, counter, 0))
+}
+
+func TestTheLeastRecentlyUsedAreEvicted(t *testing.T) {
+	table := counters.NewTable(80)
+	counter := table.Counter(tenSeconds)
+	for subject := range uint64(81) {
+		add(table, counter, subject, start, 1, false)
+		add(table, counter, 3, start, 1, false)
+	}
+	for subject := range uint64(81) {
+		require.Equal(t, subject == 3 || subject > 10, countOf(table, counter, subject) > 0, subject)
+	}
 }
 
 func TestEvictionsCountOnlyWhenCountsAreLost(t *testing.T) {

@@ -67,11 +67,12 @@ func (e *Engine) observeGroup(g *group, r *Request, o *observation, has Dimensio
 			changed = true
 		}
 		// One node's counts are a lower bound on the fleet's, but its ratio says nothing of the fleet's.
-		verdict := e.judge(m, t, o, e.fleet == nil || m.failing == nil)
+		report := e.fleet == nil || m.failing == nil
+		verdict := e.judge(m, t, o, report)
 		if verdict >= halfway {
 			entry.KeepUntil(t.cell.AboveUntil(0))
 		}
-		breached = breached || verdict == over
+		breached = breached || report && verdict == over
 	}
 	if changed && !e.changes.add(g, o) {
 		for _, m := range g.meters {

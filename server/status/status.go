@@ -54,14 +54,15 @@ type Reload struct {
 
 // Rule is a rule in force.
 type Rule struct {
-	ID       string  `json:"id"`
-	Name     string  `json:"name"`
-	Origin   string  `json:"origin"`          // file, default or envoy
-	Scope    string  `json:"scope,omitempty"` // the route that a rule from Envoy came with
-	Levels   []Level `json:"levels"`
-	DryRun   bool    `json:"dry_run,omitempty"`
-	Matched  bool    `json:"matched"` // whether it has counted any request
-	Breaches int64   `json:"breaches"`
+	ID       string      `json:"id"`
+	Name     string      `json:"name"`
+	Origin   string      `json:"origin"`          // file, default or envoy
+	Scope    string      `json:"scope,omitempty"` // the route that a rule from Envoy came with
+	Levels   []Level     `json:"levels"`
+	Ratio    rules.Share `json:"ratio,omitzero"` // the share that must be failing, for a ratio rule
+	DryRun   bool        `json:"dry_run,omitempty"`
+	Matched  bool        `json:"matched"` // whether it has counted any request
+	Breaches int64       `json:"breaches"`
 }
 
 // Level is one of a rule's alerts.
@@ -78,7 +79,7 @@ func DescribeRules(engine *rules.Engine, notify func(*rules.Check) []string, ori
 	for _, info := range engine.Rules() {
 		first := info.Checks[0]
 		rule := Rule{
-			ID: info.ID, Name: first.Rule, Origin: origin, Scope: first.Scope, DryRun: first.DryRun,
+			ID: info.ID, Name: first.Rule, Origin: origin, Scope: first.Scope, Ratio: first.Ratio, DryRun: first.DryRun,
 			Matched: info.Matched, Breaches: info.Breaches,
 		}
 		if first.FromEnvoy {
