@@ -11,16 +11,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ratewatch/ratewatch/alerts/ledger"
 	"github.com/ratewatch/ratewatch/dispatch"
 	"github.com/ratewatch/ratewatch/dispatch/provider"
+	"github.com/ratewatch/ratewatch/server/status"
 )
 
 //go:embed openapi.yaml
 var specification []byte
 
-// Options are all required.
+// Options are all required, except that Dispatcher and Alerts are left out until the database has been reached.
 type Options struct {
 	Token      string
+	Node       status.Node
+	Alerts     ledger.Book
 	Dispatcher *dispatch.Dispatcher
 	// Channel finds a channel in the configuration in force, or gives nil.
 	Channel func(name string) *provider.Channel
@@ -38,8 +42,13 @@ type route struct {
 }
 
 func (s *server) routes() []route {
-	return slices.Concat(s.eventRoutes(), s.watcherRoutes(), s.deliveryRoutes(), s.silenceRoutes(), s.laneRoutes(),
-		[]route{{pattern: "GET /v1/openapi.yaml", handle: describe}})
+	stored := slices.Concat(s.eventRoutes(), s.watcherRoutes(), s.deliveryRoutes(), s.silenceRoutes(), s.laneRoutes(), s.alertRoutes())
+	if s.Dispatcher == nil {
+		for i := range stored {
+			stored[i].handle = unstored
+		}
+	}
+	return slices.Concat(stored, s.nodeRoutes(), []route{{pattern: "GET /v1/openapi.yaml", handle: describe}})
 }
 
 // New makes the handler to mount at /v1/.
@@ -83,5 +92,12 @@ func Guard(secret string, next http.Handler) http.Handler {
 func describe(w http.ResponseWriter, _ *http.Request) error {
 	w.Header().Set("Content-Type", "application/yaml")
 	_, _ = w.Write(specification)
+	return nil
+}
+
+// unstored logs nothing, since the server has already said why.
+func unstored(w http.ResponseWriter, _ *http.Request) error {
+	w.Header().Set("Retry-After", "1")
+	writeJSON(w, http.StatusServiceUnavailable, Error{Message: "the database has not been reached yet"})
 	return nil
 }

@@ -312,6 +312,111 @@ paths:
                 properties: {accepted: {type: boolean}, detail: {type: string}}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/status:
+    get:
+      operationId: getStatus
+      tags: [rates]
+      summary: Describe this node and its peers, with their rules and notices
+      responses:
+        "200": {description: It is at most a second or two old., content: {application/json: {schema: {$ref: "#/components/schemas/Nodes"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/top:
+    get:
+      operationId: listTop
+      tags: [rates]
+      summary: List each rule's 20 subjects that are nearest their threshold, in the whole fleet
+      responses:
+        "200":
+          description: By rule, the highest share first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items]
+                properties: {items: {type: array, items: {$ref: "#/components/schemas/Usage"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/lookup:
+    post:
+      operationId: lookUp
+      tags: [rates]
+      summary: Show where a subject stands against each rule that its parts are enough for
+      description: It changes nothing. It is a POST so that a raw key is never part of a URL.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              minProperties: 1
+              properties:
+                key:
+                  type: string
+                  description: >-
+                    A raw key, or a fingerprint that begins with "sha256:". Bare hex digits are a fingerprint only if
+                    that one has a count or an alert.
+                ip: {type: string}
+                customer: {type: string}
+                route: {type: string}
+      responses:
+        "200":
+          description: The subject as it was understood, and its counts.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [subject, usage]
+                properties:
+                  subject: {$ref: "#/components/schemas/Subject"}
+                  usage: {type: array, items: {$ref: "#/components/schemas/Usage"}}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/survey:
+    get:
+      operationId: getSurvey
+      tags: [rates]
+      summary: Say how high each rule's counts have gone on this node, whatever its threshold
+      responses:
+        "200": {description: One for each rule., content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Survey"}}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/alerts:
+    get:
+      operationId: listAlerts
+      tags: [alerts]
+      summary: List firing alerts by when they fired, or past ones by when they resolved, the latest first
+      parameters:
+        - {name: state, in: query, schema: {type: string, enum: [firing, resolved], default: firing}}
+        - {name: rule, in: query, schema: {type: string}}
+        - {name: key, in: query, description: "A fingerprint, never a raw key.", schema: {type: string}}
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200":
+          description: A page of alerts.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, open]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Alert"}}
+                  next: {$ref: "#/components/schemas/Next"}
+                  open: {type: integer, format: int64, description: "How many are firing in all, whatever the parameters."}
+        default: {$ref: "#/components/responses/Error"}
+  /v1/alerts/{id}:
+    get:
+      operationId: getAlert
+      tags: [alerts]
+      summary: Show an alert
+      description: Its deliveries have the topic alert.ID.
+      parameters: [{name: id, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200": {description: The alert., content: {application/json: {schema: {$ref: "#/components/schemas/Alert"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
 components:
   securitySchemes:
     token: {type: http, scheme: bearer}
@@ -524,3 +629,155 @@ components:
         held_until: {type: string, format: date-time, description: Its own destination asked for a pause.}
         last_error: {type: string}
         lanes: {type: object, additionalProperties: {$ref: "#/components/schemas/Load"}}
+    Subject:
+      type: object
+      description: It is empty for a rule that counts everything together.
+      additionalProperties: false
+      properties:
+        key: {type: string, example: "sha256:9f86d081884c7d65"}
+        route: {type: string}
+        ip: {type: string, description: "An IPv4 address, or an IPv6 /64."}
+        customer: {type: string}
+        plan: {type: string}
+    Usage:
+      type: object
+      additionalProperties: false
+      required: [rule_id, rule, subject, count, threshold, share]
+      properties:
+        rule_id: {type: string}
+        rule: {type: string}
+        subject: {$ref: "#/components/schemas/Subject"}
+        count: {type: integer, format: int64}
+        threshold: {type: integer, format: int64}
+        share: {type: number, description: The count divided by the threshold.}
+        failing: {type: integer, format: int64, description: "For a ratio rule, how many of the count."}
+        shape: {type: array, items: {type: integer, format: int64}, description: "The window in steps, the oldest first."}
+    Alert:
+      type: object
+      additionalProperties: false
+      required: [id, rule, subject, count, threshold, window, peak, lane, started_at, breached_at, history]
+      properties:
+        id: {type: string}
+        rule: {type: string}
+        scope: {type: string, description: The route that a rule from Envoy came with.}
+        level: {type: string, example: 80%}
+        subject: {$ref: "#/components/schemas/Subject"}
+        count: {type: integer, format: int64, description: At the latest breach.}
+        threshold: {type: integer, format: int64}
+        window: {type: string, example: 10s}
+        peak: {type: integer, format: int64}
+        distinct: {type: string, enum: [network, ip, route, key], description: "What is counted, if not requests."}
+        ratio:
+          type: object
+          additionalProperties: false
+          required: [failing, total, over]
+          properties: {failing: {type: integer, format: int64}, total: {type: integer, format: int64}, over: {type: string, example: 50%}}
+        buckets: {type: array, items: {type: integer, format: int64}, description: "The window when it fired, the oldest step first."}
+        lane: {$ref: "#/components/schemas/Lane"}
+        dry_run: {type: boolean}
+        started_at: {type: string, format: date-time}
+        breached_at: {type: string, format: date-time, description: The latest breach.}
+        resolved_at: {type: string, format: date-time}
+        reason: {type: string, enum: [recovered, no_data, rule_changed]}
+        silenced_until: {type: string, format: date-time, description: It is firing and a silence matches it.}
+        request_id: {type: string, description: Of the request that fired it.}
+        trace_id: {type: string}
+        runbook: {type: string}
+        history:
+          type: array
+          description: Each point is the highest count from its time until the next. Counts at or under clear are not recorded.
+          items:
+            type: object
+            additionalProperties: false
+            required: [time, count]
+            properties: {time: {type: string, format: date-time}, count: {type: integer, format: int64}}
+    Node:
+      type: object
+      additionalProperties: false
+      required: &nodeFields [node, version, started_at, time, envoys, requests, rate, notifications, subjects, fleet, degraded, reload, rules, notices]
+      properties: &node
+        node: {type: string, description: The host's name.}
+        version: {type: string}
+        started_at: {type: string, format: date-time}
+        time: {type: string, format: date-time}
+        envoys: {type: integer, format: int64, description: Connections from Envoy now.}
+        requests: {type: integer, format: int64}
+        rate: {type: number, description: "Requests a second, lately."}
+        notifications: {type: integer, format: int64}
+        subjects: {type: integer, format: int64}
+        fleet: {type: boolean, description: Counts are added up with other nodes'.}
+        degraded: {type: boolean, description: It is cut off from them just now.}
+        reload:
+          type: object
+          description: The last attempt to load the configuration. After an error the one before is still in force.
+          additionalProperties: false
+          required: [time]
+          properties: {path: {type: string}, time: {type: string, format: date-time}, error: {type: string}}
+        rules: {type: array, items: {$ref: "#/components/schemas/Rule"}}
+        notices: {type: array, items: {$ref: "#/components/schemas/Notice"}}
+    Nodes:
+      type: object
+      additionalProperties: false
+      required: *nodeFields
+      properties:
+        <<: *node
+        peers: {type: array, items: {$ref: "#/components/schemas/Node"}}
+    Rule:
+      type: object
+      additionalProperties: false
+      required: [id, name, origin, levels, matched, breaches]
+      properties:
+        id: {type: string, description: The same on every node that has the rule.}
+        name: {type: string}
+        origin: {type: string, enum: [file, default, envoy]}
+        scope: {type: string, description: The route that a rule from Envoy came with.}
+        ratio: {type: string, example: 50%}
+        dry_run: {type: boolean}
+        matched: {type: boolean, description: It has counted a request.}
+        breaches: {type: integer, format: int64}
+        levels:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [alerts_on, lane, notify]
+            properties:
+              alerts_on: {type: string, example: more than 3 requests in 1s per key}
+              lane: {$ref: "#/components/schemas/Lane"}
+              notify: {type: array, items: {type: string}}
+              publish: {type: boolean}
+    Notice:
+      type: object
+      additionalProperties: false
+      required: [code, urgent, problem, remedy]
+      properties:
+        code: {type: string, example: no_envoy}
+        about: {type: string, description: A rule or a route.}
+        urgent: {type: boolean, description: Alerts are being lost or held up.}
+        problem: {type: string}
+        remedy: {type: string}
+    Survey:
+      type: object
+      additionalProperties: false
+      required: [rule, since, until, steps]
+      properties:
+        rule:
+          type: object
+          required: [id, checks]
+          properties:
+            id: {type: string}
+            threshold: {type: integer, format: int64}
+            checks:
+              type: array
+              description: One for each level.
+              items: {type: object, required: [rule, per, window], properties: {rule: {type: string}, per: {type: string, example: key+route}, window: {type: string}}}
+        since: {type: string, format: date-time}
+        until: {type: string, format: date-time}
+        steps:
+          type: array
+          description: What each threshold would have done, from 0 to the first that nobody passed. The figures err high.
+          items:
+            type: object
+            additionalProperties: false
+            required: [threshold, subjects, alerts]
+            properties: {threshold: {type: integer, format: int64}, subjects: {type: integer, format: int64}, alerts: {type: integer, format: int64}}
