@@ -11,8 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ratewatch/ratewatch/alerts/ledger"
 	"github.com/ratewatch/ratewatch/dispatch/provider"
 	"github.com/ratewatch/ratewatch/server/api"
+	"github.com/ratewatch/ratewatch/server/console"
 	"github.com/ratewatch/ratewatch/server/public"
 )
 
@@ -29,7 +31,7 @@ func (s *server) listenHTTP(ctx context.Context) (w *web, err error) {
 		return nil, fmt.Errorf("admin: %w", err)
 	}
 	if s.first.Public != "" {
-		handler := s.whenStored(func(open *opened) http.Handler { return open.public })
+		handler := s.whenStored(func(open *opened) http.Handler { return open.public }, http.HandlerFunc(unstored))
 		if _, err := w.listen(ctx, s.first.Public, handler, s.log); err != nil {
 			return nil, errors.Join(fmt.Errorf("public: %w", err), w.admin.Close())
 		}
@@ -76,7 +78,9 @@ func (s *server) adminHandler(running context.Context) http.Handler {
 	})
 	mux.Handle("GET /metrics", s.telemetry.Metrics)
 	mux.Handle("/debug/pprof/", api.Guard(s.token, profiles()))
-	mux.Handle("/v1/", s.whenStored(func(open *opened) http.Handler { return open.api }))
+	mux.Handle("/v1/", s.whenStored(func(open *opened) http.Handler { return open.api }, api.New(s.apiOptions())))
+	mux.Handle("GET /{$}", console.Handler())
+	mux.Handle("GET /assets/", console.Handler())
 	return mux
 }
 
@@ -88,19 +92,30 @@ func profiles() http.Handler {
 	return mux
 }
 
-func (s *server) whenStored(pick func(*opened) http.Handler) http.Handler {
+// whenStored serves with meanwhile until the database has been reached.
+func (s *server) whenStored(pick func(*opened) http.Handler, meanwhile http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if open := s.delivery.open.Load(); open != nil {
 			pick(open).ServeHTTP(w, r)
 			return
 		}
-		w.Header().Set("Retry-After", "1")
-		http.Error(w, "the database has not been reached yet", http.StatusServiceUnavailable)
+		meanwhile.ServeHTTP(w, r)
 	})
 }
 
-func (s *server) mount(open *opened) {
+func unstored(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Retry-After", "1")
+	http.Error(w, "the database has not been reached yet", http.StatusServiceUnavailable)
+}
+
+func (s *server) apiOptions() api.Options {
 	channel := func(name string) *provider.Channel { return s.current.Load().Channel(name) }
-	open.api = api.New(api.Options{Token: s.token, Dispatcher: open.dispatcher, Channel: channel, Logger: s.log})
-	open.public = public.New(public.Options{Dispatcher: open.dispatcher, Channel: channel, Logger: s.log})
+	return api.Options{Token: s.token, Node: s, Channel: channel, Logger: s.log}
+}
+
+func (s *server) mount(open *opened) {
+	options := s.apiOptions()
+	options.Dispatcher, options.Alerts = open.dispatcher, ledger.Book{DB: open.db, Tracker: s.tracker}
+	open.api = api.New(options)
+	open.public = public.New(public.Options{Dispatcher: open.dispatcher, Channel: options.Channel, Logger: s.log})
 }
