@@ -29,7 +29,8 @@ const (
 	// ratewatch is frozen, and then stops reading users' uploads.
 	window = 512 << 10
 	// workers keep their grown stacks from one stream to the next. Streams beyond them get new goroutines.
-	workers = 512
+	// They take turns, so with many more than are needed each finds its stack gone from the cache.
+	workers = 288
 	// maxMessage leaves room for buffered bodies. gRPC fails a stream with a larger message by itself.
 	maxMessage  = 64 << 20
 	maxMetadata = 1 << 20
