@@ -1,7 +1,5 @@
 package counters
 
-import "slices"
-
 // Entry is one subject, locked. Its holder must call Unlock, and must not wait for anything before that.
 type Entry struct {
 	shard  *shard
@@ -92,12 +90,12 @@ func (e *Entry) grow(size int) []byte {
 func (e *Entry) insert(at, size int) row {
 	s, r := e.shard, e.row()
 	if int(e.slot.row-1)+len(r) != len(s.slab) {
-		s.slab = append(s.slab, r...)
+		copy(s.extend(len(r)), r)
 		e.row().set(rowSizeAt, vacant, true)
 		s.vacated += len(r)
 		e.slot.row = uint32(len(s.slab)-len(r)) + 1
 	}
-	s.slab = slices.Grow(s.slab, size)[:len(s.slab)+size]
+	s.extend(size)
 	r = row(s.slab[e.slot.row-1:])
 	copy(r[at+size:], r[at:])
 	clear(r[at : at+size])

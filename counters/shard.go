@@ -84,11 +84,24 @@ func (s *shard) open(id ID, hash uint32, now int64) *slot {
 		s.subjects++
 		s.clock++
 		*at = slot{hash, uint32(len(s.slab)) + 1}
-		s.slab = le.AppendUint64(s.slab, rowHeader)
-		s.slab = le.AppendUint64(le.AppendUint64(s.slab, id.Hi), id.Lo)
+		header := s.extend(rowHeader)
+		le.PutUint32(header, rowHeader)
+		le.PutUint64(header[rowIDAt:], id.Hi)
+		le.PutUint64(header[rowIDAt+8:], id.Lo)
 	}
 	le.PutUint32(s.row(at)[rowUsedAt:], s.clock)
 	return at
+}
+
+// extend adds bytes of no particular value to the slab. The slabs are most of the process's memory, so they
+// grow in smaller steps than append would take.
+func (s *shard) extend(size int) []byte {
+	start := len(s.slab)
+	if start+size > cap(s.slab) {
+		s.slab = append(make([]byte, 0, start+size+max(start/12, 1024)), s.slab...)
+	}
+	s.slab = s.slab[:start+size]
+	return s.slab[start:]
 }
 
 // rows visits every subject's row with its place. The visitor may overwrite it and those before it.
