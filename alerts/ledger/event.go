@@ -48,6 +48,19 @@ type Data struct {
 	Link       string          `json:"link,omitempty"`
 }
 
+// Labels gives what silences match an alert by.
+func (d *Data) Labels() map[string]string {
+	labels := d.Subject.Labels()
+	labels["rule"] = d.Rule
+	if d.Scope != "" {
+		labels["scope"] = d.Scope
+	}
+	if d.Level != 0 {
+		labels["level"] = d.Level.String()
+	}
+	return labels
+}
+
 // Ratio is what a ratio rule found.
 type Ratio struct {
 	Failing int64       `json:"failing"`
@@ -139,16 +152,13 @@ func sharedContent(check *rules.Check, data Data) *dispatch.Content {
 }
 
 func contentOf(check *rules.Check, data *Data, who string) dispatch.Content {
-	content := dispatch.Content{Labels: data.Subject.Labels(), Link: data.Link}
+	content := dispatch.Content{Labels: data.Labels(), Link: data.Link}
 	content.Data, _ = json.Marshal(data) // every field encodes
-	content.Labels["rule"] = data.Rule
 	name := data.Rule
 	if data.Scope != "" {
-		content.Labels["scope"] = data.Scope
 		name += " on " + data.Scope
 	}
 	if data.Level != 0 {
-		content.Labels["level"] = data.Level.String()
 		name += " at " + data.Level.String()
 	}
 	count := fmt.Sprintf("%d %s in %s", data.Count, check.Unit(), data.Window)
