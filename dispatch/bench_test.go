@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratewatch/ratewatch/internal/testenv"
 )
 
 // The benchmarks count deliveries or watchers as b.N, so run them with -benchtime 200000x.
@@ -72,7 +74,11 @@ func eachBenchStore(b *testing.B, bench func(b *testing.B, source string)) {
 	for _, name := range []string{"sqlite", "postgres"} {
 		b.Run(name, func(b *testing.B) {
 			if b.N > 1 { // the trial run would only start a server
-				bench(b, stores[name](b))
+				source := stores["sqlite"](b)
+				if name == "postgres" {
+					source = testenv.StartPostgres(b).URL // the shared server does not wait for the disk
+				}
+				bench(b, source)
 				b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "per-second")
 			}
 		})

@@ -87,7 +87,7 @@ func (f fanout) choose(ctx context.Context) ([]int64, error) {
 func (f fanout) lease(ctx context.Context, ids []int64) (ranges []leasedRange, err error) {
 	const due = `SELECT id FROM ranges r WHERE id {in $1} AND due <= {now}`
 	const siblings = `FROM ranges o WHERE o.topic = r.topic AND o.channel = r.channel`
-	err = f.db.Write(ctx, f.lane.priority(), func(tx *store.Tx) error {
+	err = f.db.Draft(ctx, f.lane.priority(), func(tx *store.Tx) error {
 		if err := tx.Lock(ctx, "ranges "+string(f.lane)); err != nil {
 			return err
 		}
@@ -112,8 +112,9 @@ func (f fanout) lease(ctx context.Context, ids []int64) (ranges []leasedRange, e
 }
 
 // commit stores pages together with their ranges' progress, or nothing at all if a lease has been lost.
+// It need not wait for the disk: the claim that comes before any send does.
 func (f fanout) commit(ctx context.Context, ranges []leasedRange) error {
-	return f.write(ctx, f.lane.priority(), func(tx *Tx) error {
+	return f.write(ctx, f.db.Draft, f.lane.priority(), func(tx *Tx) error {
 		var finished []*leasedRange
 		for i := range ranges {
 			r := &ranges[i]

@@ -237,7 +237,7 @@ func crowd(topic, channel string, count int) iter.Seq2[Watcher, error] {
 	return func(yield func(Watcher, error) bool) {
 		for i := range count {
 			id := fmt.Sprintf("w%07d", i)
-			if !yield(Watcher{Topic: topic, ID: id, Channel: channel, Address: "http://127.0.0.1/" + id}, nil) {
+			if !yield(Watcher{Topic: topic, ID: id, Channel: channel, Address: id + "@example.com"}, nil) {
 				return
 			}
 		}

@@ -125,7 +125,7 @@ func sortRun(run []*Watcher) []*Watcher {
 
 func (d *Dispatcher) stageRun(ctx context.Context, revision int64, run []*Watcher) error {
 	for page := range slices.Chunk(run, importPage) {
-		err := d.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+		err := d.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
 			if err := touchImport(ctx, tx, revision, nil); err != nil {
 				return err
 			}

@@ -56,6 +56,27 @@ func TestAHungAddressDelaysNoOther(t *testing.T) {
 	})
 }
 
+func TestAHungHostDelaysNoOther(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	hook := (&sink{}).answer(func(_ context.Context, m *Message) Result {
+		if strings.HasPrefix(m.Watcher.ID, "hung") {
+			<-release
+		}
+		return accepted
+	})
+	n := open(t, stores["sqlite"](t), channel("hook", hook, func(c *Channel) { c.Concurrency = 8 }))
+	for i := range 20 {
+		n.watch("sku", fmt.Sprint("hung", i), "hook")
+	}
+	n.fill("sku", "hook", 20)
+	n.publish("sku", 1, "1")
+	n.run()
+	defer close(release)
+	n.reach(Accepted, 20)
+	require.Len(t, hook.seen(), 20+6)
+}
+
 func TestTheBreakerBoundsAttemptsAcrossNewEvents(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		hook := (&sink{}).always(Result{Outcome: OutcomeRetry, Detail: "503"})

@@ -24,12 +24,14 @@ type Tx struct {
 // Write runs change in a transaction with the lane's share of the database. Once it has committed, the events that
 // change appended are on their way. SQLite has one writer, so change should take milliseconds.
 func (d *Dispatcher) Write(ctx context.Context, lane Lane, change func(*Tx) error) error {
-	return d.write(ctx, lane.priority(), change)
+	return d.write(ctx, d.db.Write, lane.priority(), change)
 }
 
-func (d *Dispatcher) write(ctx context.Context, priority store.Priority, change func(*Tx) error) error {
+type transact func(context.Context, store.Priority, func(*store.Tx) error) error
+
+func (d *Dispatcher) write(ctx context.Context, transact transact, priority store.Priority, change func(*Tx) error) error {
 	tx := &Tx{d: d, queued: map[*pump]int64{}, dropped: map[*pump]int64{}}
-	err := d.db.Write(ctx, priority, func(inner *store.Tx) error {
+	err := transact(ctx, priority, func(inner *store.Tx) error {
 		tx.Tx = inner
 		return change(tx)
 	})

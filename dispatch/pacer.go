@@ -39,11 +39,7 @@ func (d *Dispatcher) newPacer(name string) *pacer {
 		const micros = `CAST(date_part('epoch', clock_timestamp()) * 1000000 AS BIGINT)`
 		var ends int64
 		var asked time.Time
-		err := d.db.Write(ctx, store.Urgent, func(tx *store.Tx) error {
-			// A reservation is worthless after a crash, so it need not wait for the disk.
-			if _, err := tx.Exec(ctx, `SET LOCAL synchronous_commit = off`); err != nil {
-				return err
-			}
+		err := d.db.Draft(ctx, store.Urgent, func(tx *store.Tx) error {
 			defer func() { asked = time.Now() }()
 			return tx.Get(ctx, `INSERT INTO paces (name, reserved) VALUES ($1, `+micros+` + $2)
 				ON CONFLICT (name) DO UPDATE SET reserved = greatest(paces.reserved + $2, excluded.reserved) RETURNING reserved - `+micros,

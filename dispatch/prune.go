@@ -32,7 +32,7 @@ func (j *janitor) step(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	j.event = 0
-	return max(min(retention/4, time.Minute), j.timing.poll), j.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+	return max(min(retention/4, time.Minute), j.timing.poll), j.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
 		for _, statement := range []string{`DELETE FROM silences WHERE ends < {now}`, `DELETE FROM holds WHERE ends < {now}`} {
 			if _, err := tx.Exec(ctx, statement); err != nil {
 				return err
@@ -71,7 +71,7 @@ func (j *janitor) pruneEvents(ctx context.Context, retention time.Duration) (boo
 	if err != nil {
 		return false, err
 	}
-	return true, j.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+	return true, j.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
 		if _, err := tx.Exec(ctx, `DELETE FROM deliveries WHERE id {in $1} AND `+over, deliveries, age); err != nil || len(deliveries) == maxPage {
 			return err
 		}
@@ -171,7 +171,7 @@ func (j *janitor) sweepWatchers(ctx context.Context, retention time.Duration) (b
 }
 
 func (j *janitor) deleteWatchers(ctx context.Context, rows []watcherRow) error {
-	return j.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+	return j.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
 		for _, w := range rows {
 			if _, err := tx.Exec(ctx, `DELETE FROM watchers WHERE topic = $1 AND name = $2 AND revision = $3`, w.topic, w.name, w.revision); err != nil {
 				return err

@@ -66,7 +66,7 @@ func (d *Dispatcher) Publish(ctx context.Context, publication Publication) (Publ
 	setup := d.setup.Load()
 	topic := setup.topic(publication.Topic)
 	published := Published{Topic: publication.Topic, Version: publication.Version, Lane: topic.Lane, Policy: topic.Policy}
-	err = d.write(ctx, min(topic.Lane.priority(), store.Prompt), func(tx *Tx) error {
+	err = d.write(ctx, d.db.Write, min(topic.Lane.priority(), store.Prompt), func(tx *Tx) error {
 		last, now, err := tx.lockTopic(ctx, publication.Topic)
 		switch {
 		case err != nil:

@@ -187,7 +187,7 @@ func (c *claimer) look(ctx context.Context) error {
 	return nil
 }
 
-// room says how many deliveries to claim, and how soon to ask again. It keeps about a tenth of a second of work in
+// room says how many deliveries to claim, and how soon to ask again. It keeps up to a fifth of a second of work in
 // hand: enough to move whole pages, and little enough that newcomers, pauses and crashes find few in the way.
 func (c *claimer) room() (int, time.Duration) {
 	if since := time.Since(c.measured); since >= queueSpan {
@@ -199,7 +199,7 @@ func (c *claimer) room() (int, time.Duration) {
 	channel := c.out.channel.Load()
 	target := channel.Concurrency
 	if channel.resends(c.lane) { // otherwise a crash would cost whatever is in hand
-		target = max(target, c.pace)
+		target = max(target, 2*c.pace)
 	}
 	slots, early := c.out.pace.room()
 	laneSlots, laneEarly := c.d.paces[c.lane.rank()].room()

@@ -12,28 +12,15 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// stallAfter is how long an address with all its share of the workers may answer nothing before others go first.
-const stallAfter = 500 * time.Millisecond
-
 // sender gives a pump's claimed jobs a worker and a slot, in order.
 type sender struct {
 	*pump
-	freed signal
-
-	seating sync.Mutex
-	busy    int
-	seats   map[string]*seats // by address; the channel's own destination has none
-}
-
-// seats are the workers that one address has.
-type seats struct {
-	taken int
-	moved time.Time
+	seating
 }
 
 // feed runs until ready is closed. Once ctx has ended it only hands jobs back.
 func (p *pump) feed(ctx context.Context, ready <-chan *job) {
-	s := &sender{pump: p, freed: newSignal(), seats: map[string]*seats{}}
+	s := &sender{pump: p, seating: seating{freed: newSignal(), rows: map[row]seats{}}}
 	requests, abort := outlast(ctx, p.d.timing.grace)
 	defer abort()
 	work, workers := make(chan *job, maxConcurrency), 0
@@ -86,7 +73,7 @@ func (s *sender) admit(ctx context.Context, j *job) (int, verdict) {
 		s.started.Add(1)
 		return busy, verdict{}
 	}
-	if s.leave(j); !held {
+	if s.leave(j, false); !held {
 		v = j.released()
 	}
 	return 0, v
@@ -127,61 +114,6 @@ func (s *sender) pace(ctx context.Context, j *job) bool {
 	return true
 }
 
-// seat names a job's address, and says how many workers that may have. No address can take them all.
-func (j *job) seat(channel *Channel) (address string, share int) {
-	switch quarter := channel.Concurrency / 4; {
-	case j.watcher != nil:
-		return j.watcher.Address, max(quarter, 1)
-	case channel.Watchers:
-		return "", channel.Concurrency - quarter
-	}
-	return "", channel.Concurrency
-}
-
-// sit waits for a worker. Busy stays zero if none comes in time, or if the job's address has stalled.
-func (s *sender) sit(ctx context.Context, j *job, channel *Channel) (busy int, stalled bool) {
-	address, share := j.seat(channel)
-	for ctx.Err() == nil && time.Now().Before(j.deadline) {
-		rest := time.Until(j.deadline)
-		s.seating.Lock()
-		own := s.seats[address]
-		switch {
-		case s.busy >= channel.Concurrency:
-		case own == nil:
-			s.busy++
-			s.seats[address], busy = &seats{taken: 1, moved: time.Now()}, s.busy
-		case own.taken < share:
-			s.busy++
-			own.taken, busy = own.taken+1, s.busy
-		default:
-			rest = min(rest, stallAfter-time.Since(own.moved))
-			stalled = time.Since(own.moved) >= stallAfter
-		}
-		s.seating.Unlock()
-		if busy > 0 || stalled {
-			break
-		}
-		s.freed.sleep(ctx, rest)
-	}
-	return busy, stalled
-}
-
-func (s *sender) leave(j *job) {
-	var address string
-	if j.watcher != nil {
-		address = j.watcher.Address
-	}
-	s.seating.Lock()
-	s.busy--
-	if own := s.seats[address]; own.taken == 1 {
-		delete(s.seats, address)
-	} else {
-		own.taken, own.moved = own.taken-1, time.Now()
-	}
-	s.seating.Unlock()
-	s.freed.raise()
-}
-
 func (s *sender) attempt(ctx context.Context, j *job) {
 	channel := s.out.channel.Load()
 	result := s.send(ctx, j, channel)
@@ -197,11 +129,12 @@ func (s *sender) attempt(ctx context.Context, j *job) {
 		s.out.holds.add(j.to.host, j.hold)
 	}
 	j.gone = result.Outcome == OutcomeGone && j.watcher != nil
-	s.breakers.record(j.to.url, j.report, result.Outcome == OutcomeRetry || result.Outcome == OutcomeUnknown, s.d.timing.breaker)
+	failed := result.Outcome == OutcomeRetry || result.Outcome == OutcomeUnknown
+	s.breakers.record(j.to.url, j.report, failed, s.d.timing.breaker)
 	if j.watcher == nil {
 		s.note(result)
 	}
-	s.leave(j)
+	s.leave(j, !failed)
 	s.finish(j, s.judge(j, channel, result))
 }
 

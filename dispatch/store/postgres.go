@@ -54,12 +54,17 @@ func (db *DB) openPostgres(url string) error {
 	return nil
 }
 
-func (p *pool) transact(ctx context.Context, change func(*Tx) error) error {
+func (p *pool) transact(ctx context.Context, durable bool, change func(*Tx) error) error {
 	tx, err := p.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
+	if !durable {
+		if _, err := tx.ExecContext(ctx, "SET LOCAL synchronous_commit = off"); err != nil {
+			return err
+		}
+	}
 	if err := change(&Tx{session{postgres, tx}}); err != nil {
 		return err
 	}

@@ -66,13 +66,17 @@ type writer struct {
 	db         *sql.DB
 	conn       *sql.Conn
 	statements prepared
+	drafting   bool
 }
 
-func (w *writer) transact(ctx context.Context, priority Priority, change func(*Tx) error) error {
+func (w *writer) transact(ctx context.Context, priority Priority, durable bool, change func(*Tx) error) error {
 	if err := w.turns.take(ctx, priority); err != nil {
 		return err
 	}
 	defer w.turns.pass()
+	if err := w.setDurable(ctx, durable); err != nil {
+		return err
+	}
 	tx := &Tx{session{sqlite, w}}
 	if _, err := tx.Exec(ctx, "BEGIN IMMEDIATE"); err != nil {
 		return err
@@ -85,6 +89,22 @@ func (w *writer) transact(ctx context.Context, priority Priority, change func(*T
 		_, _ = tx.Exec(ctx, "ROLLBACK") // after some errors SQLite has already done so
 	}
 	return err
+}
+
+// setDurable does not prepare its statement, because a pragma acts when it is compiled.
+func (w *writer) setDurable(ctx context.Context, durable bool) error {
+	if w.drafting != durable {
+		return nil
+	}
+	pragma := "PRAGMA synchronous = NORMAL"
+	if durable {
+		pragma = "PRAGMA synchronous = FULL"
+	}
+	if _, err := w.conn.ExecContext(context.WithoutCancel(ctx), pragma); err != nil {
+		return err
+	}
+	w.drafting = !durable
+	return nil
 }
 
 // ExecContext ignores cancellation, since an interrupt could cost the connection or strike the next transaction.

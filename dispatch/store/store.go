@@ -105,9 +105,17 @@ func (db *DB) Reader(priority Priority) Querier { return db.pools[priority] }
 // SQLite has one writer, so change should take milliseconds, and must not call Write.
 func (db *DB) Write(ctx context.Context, priority Priority, change func(*Tx) error) error {
 	if db.Shared() {
-		return db.pools[priority].transact(ctx, change)
+		return db.pools[priority].transact(ctx, true, change)
 	}
-	return db.writer.transact(ctx, priority, change)
+	return db.writer.transact(ctx, priority, true, change)
+}
+
+// Draft is Write without the wait for the disk. A power cut may undo it, whole, until a later Write has committed.
+func (db *DB) Draft(ctx context.Context, priority Priority, change func(*Tx) error) error {
+	if db.Shared() {
+		return db.pools[priority].transact(ctx, false, change)
+	}
+	return db.writer.transact(ctx, priority, false, change)
 }
 
 // Close closes every connection.

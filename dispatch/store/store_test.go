@@ -58,6 +58,20 @@ func TestOneQueryServesBothDialects(t *testing.T) {
 	})
 }
 
+func TestAWriteAfterADraftWaitsForTheDiskAgain(t *testing.T) {
+	eachStore(t, func(t *testing.T, db *DB) {
+		query, expected := `PRAGMA synchronous`, []string{"2", "1", "2"}
+		if db.Shared() {
+			query, expected = `SHOW synchronous_commit`, []string{"on", "off", "on"}
+		}
+		for i, write := range []func(context.Context, Priority, func(*Tx) error) error{db.Write, db.Draft, db.Write} {
+			var setting string
+			require.NoError(t, write(t.Context(), Normal, func(tx *Tx) error { return tx.Get(t.Context(), query, nil, &setting) }))
+			require.Equal(t, expected[i], setting)
+		}
+	})
+}
+
 func TestADatabaseFromALaterVersionIsRefused(t *testing.T) {
 	eachStore(t, func(t *testing.T, db *DB) {
 		require.NoError(t, db.Write(t.Context(), Normal, func(tx *Tx) error {
