@@ -8,18 +8,19 @@ import (
 )
 
 var (
-	roundedID = regexp.MustCompile(`^\d[.,]\d+E\+\d\d$`)
-	// A lone comma before three digits marks thousands in one country and decimals in the next.
-	ambiguous    = regexp.MustCompile(`^[-+]?[1-9]\d{0,2},\d{3}$`)
-	commaGrouped = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$`)
-	dotGrouped   = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$`)
-	spacers      = strings.NewReplacer(" ", "", "\u00a0", "", "\u202f", "", "'", "", "\u2212", "-")
+	roundedID     = regexp.MustCompile(`^\d[.,]\d+E\+\d\d$`)
+	loneMark      = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}[.,]\d{3}$`)
+	commaGrouped  = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$`)
+	dotGrouped    = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$`)
+	quotedDecimal = regexp.MustCompile(`"-?[\d.]+,\d\d?"`)
+	spacers       = strings.NewReplacer(" ", "", "\u00a0", "", "\u202f", "", "'", "", "\u2212", "-")
 )
 
 // row reads cells as people spell them, and keeps a fault for the end.
 type row struct {
-	cells []string
-	err   error
+	cells       []string
+	spreadsheet bool
+	err         error
 }
 
 func (r *row) fail(cell int, problem string) {
@@ -56,19 +57,30 @@ func (r *row) number(cell int) *float64 {
 		text = strings.TrimSuffix(text, "%")
 	}
 	value, err := strconv.ParseFloat(text, 64)
-	if err == nil {
-		return &value
-	}
-	switch text = spacers.Replace(text); {
-	case ambiguous.MatchString(text):
-		r.fail(cell, fmt.Sprintf("is %s, which may mean %s or %s: write one of those", text, strings.Replace(text, ",", "", 1), strings.Replace(text, ",", ".", 1)))
-	case commaGrouped.MatchString(text):
-		text = strings.ReplaceAll(text, ",", "")
-	case dotGrouped.MatchString(text) && (strings.Contains(text, ",") || strings.Count(text, ".") > 1):
-		text = strings.ReplaceAll(text, ".", "")
-	}
-	if value, err = strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64); err != nil {
-		r.fail(cell, "must be a plain number, such as 3999 or 39.99")
+	if err != nil || r.unclear(text) {
+		if value, err = strconv.ParseFloat(r.respell(cell, spacers.Replace(text)), 64); err != nil {
+			r.fail(cell, "must be a plain number, such as 3999 or 39.99")
+		}
 	}
 	return &value
+}
+
+// unclear spots a lone mark before three digits, which shows thousands in one country and decimals in the next.
+func (r *row) unclear(text string) bool {
+	mark := len(text) - 4
+	return mark > 0 && (text[mark] == ',' || text[mark] == '.' && r.spreadsheet) && loneMark.MatchString(text)
+}
+
+// respell drops the marks between thousands, and makes a decimal comma a point.
+func (r *row) respell(cell int, text string) string {
+	switch {
+	case r.unclear(text):
+		whole, part := text[:len(text)-4], text[len(text)-3:]
+		r.fail(cell, fmt.Sprintf("is %s, which may mean %[2]s%[3]s or %[2]s.%[3]s0: write one of those", text, whole, part))
+	case commaGrouped.MatchString(text):
+		text = strings.ReplaceAll(text, ",", "")
+	case dotGrouped.MatchString(text) && !loneMark.MatchString(text):
+		text = strings.ReplaceAll(text, ".", "")
+	}
+	return strings.Replace(text, ",", ".", 1)
 }

@@ -58,6 +58,8 @@ type rows interface {
 type Reader struct {
 	rows     rows
 	defaults Defaults
+	// spreadsheet says that the file may come from a place where a dot marks thousands.
+	spreadsheet bool
 }
 
 // NewReader takes a file that begins with a brace for JSON Lines, and any other for CSV.
@@ -69,16 +71,18 @@ func NewReader(source io.Reader, defaults Defaults) (*Reader, error) {
 	}
 	top = bytes.TrimSpace(top)
 	if bytes.HasPrefix(top, []byte("{")) {
-		return &Reader{newJSONLines(text), defaults}, nil
+		return &Reader{rows: newJSONLines(text), defaults: defaults}, nil
 	}
 	if list, ok := bytes.CutPrefix(top, []byte("[")); ok && bytes.HasPrefix(bytes.TrimSpace(list), []byte("{")) {
 		return nil, errors.New("the file is one JSON list: write an object on each line, as jq -c '.[]' does")
 	}
+	// Where the comma is the decimal mark, cells are parted by something else, or put in quotes.
+	spreadsheet := bytes.ContainsAny(top, ";\t") || quotedDecimal.Match(top)
 	csv, err := table.NewReader(text, columns[:])
 	if err != nil {
 		return nil, err
 	}
-	return &Reader{csv, defaults}, nil
+	return &Reader{rows: csv, defaults: defaults, spreadsheet: spreadsheet}, nil
 }
 
 // Line gives the line of the last watcher read.
@@ -109,7 +113,7 @@ func (r *Reader) All() iter.Seq2[dispatch.Watcher, error] {
 }
 
 func (r *Reader) watcher(cells []string) (dispatch.Watcher, error) {
-	row := row{cells: cells}
+	row := row{cells: cells, spreadsheet: r.spreadsheet}
 	watcher := dispatch.Watcher{
 		Topic: cmp.Or(cells[cellTopic], r.defaults.Topic), Channel: cmp.Or(cells[cellChannel], r.defaults.Channel),
 		ID: row.id(), Address: cells[cellAddress], Secret: cells[cellSecret], Unsubscribed: row.flag(cellUnsubscribed),

@@ -55,13 +55,25 @@ func TestNumbers(t *testing.T) {
 	}
 }
 
+func TestADotBeforeThreeDigitsIsADecimalPointOnlyWhereThatIsSure(t *testing.T) {
+	for _, text := range []string{"id,channel,address,above\na,b,c,1.799", "id;channel;address;above\na;b;c;1.7990", `{"id":1,"channel":"b","above":1.799}`} {
+		got, _, err := read(text)
+		require.NoError(t, err)
+		require.Equal(t, 1.799, *got[0].Above)
+	}
+	for _, text := range []string{"id;channel;address;above\na;b;c;12.000", "id,channel,address,above\na,b,c,12.000\nd,e,f,\"2,5\""} {
+		_, _, err := read(text)
+		require.ErrorContains(t, err, "line 2: above is 12.000, which may mean 12000 or 12.0000")
+	}
+}
+
 func TestABadRowIsNamedByItsLine(t *testing.T) {
 	const csv, object = "id,channel,address,below,muted\n\na,b,hush\n", `{"id":"a","channel":"b","address":"hush"}` + "\n\n"
 	for text, want := range map[string]string{
 		"":                         "the file is empty",
 		"id,channel\na,b":          "line 1: the header has no column called address",
 		"id,address\na,hush":       "line 2: channel is missing",
-		csv + `a,b,hush,"3,999"`:   "line 4: below is 3,999, which may mean 3999 or 3.999",
+		csv + `a,b,hush,"3,999"`:   "line 4: below is 3,999, which may mean 3999 or 3.9990",
 		csv + "a,b,c,hush":         "line 4: below must be a plain number",
 		csv + "a,b,c,,hush":        "line 4: muted must be true or false",
 		csv + "a,b,c,,,hush":       "line 4: 6 cells",
