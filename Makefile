@@ -38,8 +38,8 @@ soak: ## Run the long test under load and faults
 test-envoy-versions: ## Run the tests that use Envoy on each of ENVOY_VERSIONS
 	@set -e; for version in $(ENVOY_VERSIONS); do \
 		echo "Envoy $$version"; \
-		ENVOY_VERSION=$$version go test -count 1 ./envoy ./envoy/deploy; \
-		ENVOY_VERSION=$$version go test -count 1 -parallel 8 -run Envoy ./e2e; \
+		ENVOY_VERSION=$$version go test -count 1 ./envoy; \
+		ENVOY_VERSION=$$version go test -count 1 -parallel 8 -run Envoy ./envoy/deploy ./e2e; \
 	done
 
 fuzz: ## Run each fuzz test for FUZZTIME
