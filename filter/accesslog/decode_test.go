@@ -49,7 +49,7 @@ func agree(t require.TestingT, entry *data.HTTPAccessLogEntry) {
 
 	common, request := entry.GetCommonProperties(), entry.GetRequest()
 	atEnd := common.GetAccessLogType() == data.AccessLogType_DownstreamEnd || common.GetAccessLogType() == data.AccessLogType_NotSet
-	require.Equal(t, atEnd && !common.GetIntermediateLogEntry(), final)
+	require.Equal(t, atEnd && !common.GetIntermediateLogEntry(), final) //nolint:staticcheck // older Envoys send only this
 	want.SetTime(common.GetStartTime().GetSeconds(), int64(common.GetStartTime().GetNanos()))
 	want.Peer, want.ProxyRoute = common.GetDownstreamRemoteAddress().GetSocketAddress().GetAddress(), common.GetRouteName()
 	want.Authority, want.Target = request.GetAuthority(), cmp.Or(request.GetOriginalPath(), request.GetPath())
