@@ -37,7 +37,7 @@ export async function call(method, path, body, patience = writePatience) {
     response = await fetch(`v1/${path}`, { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(patience) });
     text = await response.text();
   } catch {
-    throw failure(0, "ratewatch is not answering");
+    throw failure(0, "the server is not answering");
   }
   const answer = response.headers.get("Content-Type") === "application/json" ? JSON.parse(text) : null;
   if (!response.ok) throw failure(response.status, answer?.error ?? `the server answered ${response.status}`);

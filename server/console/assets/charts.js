@@ -1,7 +1,7 @@
 // Counts against limits, as SVG that stretches to the room that it has.
 
 import { h } from "./dom.js";
-import { compact, now, number, share, time } from "./format.js";
+import { compact, lengthOf, now, number, share, time } from "./format.js";
 
 const percent = (part) => `${(part * 100).toFixed(2)}%`;
 const stretched = (kind, ...content) =>
@@ -31,17 +31,36 @@ export function shape(counts = []) {
   }));
 }
 
-// steps outlines an alert's history. Each point is the highest count until the next, and the last holds until the latest breach.
+// runsOf splits an alert's history where it has a gap, in which the count was back under the limit.
+// Each point is the highest count until the next, and the server lengthens its steps as an alert goes on.
+function runsOf(alert) {
+  const window = lengthOf(alert.window);
+  const last = Date.parse(alert.breached_at);
+  const step = Math.max(1000, window / 10, (last - Date.parse(alert.started_at)) / 30);
+  const runs = [];
+  for (const point of alert.history.length ? alert.history : [{ time: alert.started_at, count: alert.peak }]) {
+    const at = Date.parse(point.time);
+    if (!runs.length || at > runs.at(-1).end + step + window) runs.push({ points: [] });
+    runs.at(-1).points.push({ at, count: point.count });
+    runs.at(-1).end = at + step;
+  }
+  return runs;
+}
+
+// steps outlines an alert's history up to a time, and says how far across it reaches.
 function steps(alert, end, top) {
   const start = Date.parse(alert.started_at);
-  const points = alert.history.length ? alert.history : [{ time: alert.started_at, count: alert.peak }];
-  const xOf = (moment) => Math.min(100, Math.max(0, (100 * (Date.parse(moment) - start)) / Math.max(1, end - start)));
+  const xOf = (at) => Math.min(100, Math.max(0, (100 * (at - start)) / Math.max(1, end - start)));
   const yOf = (count) => 100 - (100 * count) / top;
-  const edge = Math.min(100, Math.max(xOf(alert.breached_at), xOf(points.at(-1).time) + 2));
-  const line = `M0 ${yOf(points[0].count)}${points.map((point) => `H${xOf(point.time)}V${yOf(point.count)}`).join("")}H${edge}`;
+  let edge;
+  const outlines = runsOf(alert).map(({ points, end: runEnd }) => {
+    const from = xOf(points[0].at);
+    edge = Math.min(100, Math.max(xOf(runEnd), from + 1));
+    const line = `M${from} ${yOf(points[0].count)}${points.map(({ at, count }) => `H${xOf(at)}V${yOf(count)}`).join("")}H${edge}`;
+    return [h("path.area", { d: `${line}V100H${from}Z` }), h("path.count", { d: line })];
+  });
   const limit = yOf(alert.threshold);
-  const drawn = [h("path.area", { d: `${line}V100H0Z` }), h("path.count", { d: line }), h("line.limit", { x2: 100, y1: limit, y2: limit })];
-  return { edge, drawn };
+  return { edge, drawn: [outlines, h("line.limit", { x2: 100, y1: limit, y2: limit })] };
 }
 
 const toneOf = (alert) => (alert.resolved_at ? "calm" : "bad");
@@ -71,8 +90,7 @@ export function plot(alert) {
       h("text", { x: -10, y: yOf(count), dy: 4, "text-anchor": "end" }, compact(count)),
     ]),
     stretched("steps", drawn),
-    h("text.limit-label", { x: "100%", dx: -6, y: yOf(alert.threshold), dy: -7, "text-anchor": "end" },
-      `${alert.ratio ? "minimum" : "limit"} ${number(alert.threshold)}`),
+    h("text.limit-label", { x: "100%", dx: 8, y: yOf(alert.threshold), dy: 4 }, alert.ratio ? "min." : "limit"),
     edge < 60 && h("text.after", { x: `${(edge + 100) / 2}%`, y: "100%", dy: -10, "text-anchor": "middle" }, "no further breach"),
     ["start", "middle", "end"].map((anchor, i) =>
       h("text", { x: percent(i / 2), y: "100%", dy: 22, "text-anchor": anchor }, time(start + ((end - start) * i) / 2)))));

@@ -21,10 +21,16 @@ export const sentence = (text) => text[0].toUpperCase() + text.slice(1).replace(
 
 // share never rounds to 100% from either side, since that is where an alert begins.
 export function share(part) {
+  if (part === Infinity) return "over";
   if (part >= 10) return `${compact(Math.floor(part))}×`;
   const percent = Math.round(part * 100);
   return `${percent === 100 ? percent + Math.sign(part - 1) : percent}%`;
 }
+
+const units = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+
+// lengthOf gives the milliseconds of a window such as 1h30m.
+export const lengthOf = (text) => sum([...text.matchAll(/([\d.]+)(ms|[smhd])/g)], ([, size, unit]) => size * units[unit]);
 
 export function span(milliseconds) {
   const seconds = Math.max(0, Math.round(milliseconds / 1000));

@@ -44,8 +44,8 @@ export const marks = (alert) => [
 // measure words a count and its limit.
 export function measure({ ratio, threshold, window, distinct }, count) {
   if (ratio) return [`${number(ratio.failing)} of ${number(ratio.total)} failing`, `limit ${ratio.over} in ${window}`];
-  const unit = { ip: "addresses" }[distinct] ?? `${distinct ?? "request"}s`;
-  return [`${number(count)} ${unit}`, `limit ${number(threshold)} in ${window}`];
+  const amount = distinct === "ip" ? counted(count, "address", "addresses") : counted(count, distinct ?? "request");
+  return [amount, `limit ${number(threshold)} in ${window}`];
 }
 
 function countCell(alert) {

@@ -5,7 +5,7 @@ import { silence } from "../actions.js";
 import { call, read } from "../api.js";
 import { meter, shape } from "../charts.js";
 import { h } from "../dom.js";
-import { button, card, field, form, heading, link, loaded, note, partsOf, subject, table } from "../parts.js";
+import { button, card, code, field, form, heading, link, loaded, note, partsOf, subject, subjectText, table } from "../parts.js";
 import { alertTable } from "./alerts.js";
 import { byRule, ruleName, rulesOf, standing } from "./rules.js";
 
@@ -18,7 +18,7 @@ export function load({ key, ip, customer, route }) {
     const fingerprint = (await found).subject?.key;
     return fingerprint && read("alerts", { state, key: fingerprint, limit: 20 });
   };
-  return [found, alertsOf("firing"), alertsOf("resolved")];
+  return [found, read("top"), alertsOf("firing"), alertsOf("resolved")];
 }
 
 async function submit(asked, element) {
@@ -27,7 +27,7 @@ async function submit(asked, element) {
   location.hash = link("lookup", found.subject);
 }
 
-export function draw([found, firing, resolved], { key, ip, customer, route }, nodes) {
+export function draw([found, top, firing, resolved], { key, ip, customer, route }, nodes) {
   return [
     heading(title, "Fill in any of these. A raw key is turned into its fingerprint, and is not kept."),
     form({ class: "card search" }, submit,
@@ -36,22 +36,26 @@ export function draw([found, firing, resolved], { key, ip, customer, route }, no
       field("Customer", "customer", { value: customer }),
       field("Route", "route", { value: route }),
       h("button.primary", null, "Look up")),
-    found && h("section.card", { "aria-label": "Counts now" }, loaded(found, () => counts(found, nodes))),
+    found && h("section.card", { "aria-label": "Counts now" }, loaded(found, () => counts(found, top.items ?? [], nodes))),
     firing && card("Firing", null, loaded(firing, ({ items }) => alertTable(items, false))),
     resolved && card("Latest past alerts", null, loaded(resolved, ({ items }) => alertTable(items, true))),
   ];
 }
 
-function counts({ subject: asked, usage }, nodes) {
+// counts also shows the subject's busiest pairings in rules that count by more than was asked, such as key and route.
+function counts({ subject: asked, usage: exact }, top, nodes) {
+  const isPairing = (one) => !exact.some(({ rule_id: id }) => id === one.rule_id) && Object.keys(asked).every((part) => one.subject[part] === asked[part]);
+  const usage = [...exact, ...top.filter(isPairing)];
+  const others = (row) => Object.entries(partsOf(row.subject)).filter(([part]) => !asked[part]).map(([, value]) => code(value));
   const rules = byRule(rulesOf(nodes));
   const rows = usage.map((one) => {
     const rule = rules.get(one.rule_id) ?? { name: one.rule, levels: [] };
     return { ...one, ...standing(one, rule), rule };
   });
   return [
-    h("header", null, subject(Object.assign({}, ...usage.map((one) => one.subject), asked)), button("Silence", silence(partsOf(asked)))),
-    table(rows, (row) => row.rule_id, [
-      ["Rule", ({ rule }) => [h("strong", null, ruleName(rule)), note(rule.levels.at(-1)?.alerts_on)], "lead"],
+    h("header", null, subject(Object.assign({}, ...exact.map((one) => one.subject), asked)), button("Silence", silence(partsOf(asked)))),
+    table(rows, (row) => row.rule_id + subjectText(row.subject), [
+      ["Rule", (row) => [h("div.tags", null, h("strong", null, ruleName(row.rule)), others(row)), note(row.rule.levels.at(-1)?.alerts_on)], "lead"],
       ["Now", (row) => row.words],
       ["Window", (row) => shape(row.shape), "trend"],
       ["Share of the limit", (row) => meter(row.share), "gauge"],

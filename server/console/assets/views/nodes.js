@@ -27,7 +27,7 @@ export function draw(answers, parameters, nodes) {
     h("div.card", null, table(nodes.toSorted((a, b) => name(a).localeCompare(name(b))), name, [
       ["Node", (node) => [h("div.tags", null, h("strong", null, node.node), node === nodes[0] && badge("this node")), note(node.version)], "lead"],
       ["State", health, "wide"],
-      figure("Envoy links", "envoys"),
+      figure("Envoy connections", "envoys"),
       figure("Requests/s", "rate"),
       figure("Requests", "requests"),
       figure("Subjects", "subjects"),

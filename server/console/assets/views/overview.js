@@ -17,16 +17,18 @@ export const load = () => [read("alerts", { limit: 100 }), read("top"), read("la
 
 export function draw([firing, top, lanes], parameters, nodes) {
   return [
-    heading(headline(firing, nodes), nodes[0].fleet ? `Across ${counted(nodes.length, "node")}` : `On ${nodes[0].node}`, totals(nodes)),
+    heading(headline(firing, nodes), nodes[0].fleet ? `Across ${counted(nodes.length, "node")}` : `Node ${nodes[0].node}`, totals(nodes)),
     noticeList([...noticesOf(nodes), ...deliveryNotices(lanes)]),
     firing.open !== 0 && card("Firing", firing.open > alertsShown && h("a", { href: link("alerts") }, `All ${number(firing.open)}`),
-      loaded(firing, ({ items }) => alertTable(items.toSorted((a, b) => urgency(b) - urgency(a)).slice(0, alertsShown), false))),
+      loaded(firing, ({ items }) => alertTable(items.toSorted(worstFirst).slice(0, alertsShown), false))),
     h("h2.divider", null, "Nearest their limits"),
     loaded(top, ({ items }) => leaderCards(items, parameters, nodes)),
   ];
 }
 
 const urgency = (alert) => (alert.dry_run || alert.silenced_until ? 0 : alert.lane === "critical" ? 2 : 1);
+const excess = (alert) => alert.peak / Math.max(1, alert.threshold);
+const worstFirst = (a, b) => urgency(b) - urgency(a) || excess(b) - excess(a);
 
 function headline(firing, nodes) {
   if (firing.error) return [h("span.lamp.warn"), "Alerts cannot be read"];
@@ -35,8 +37,8 @@ function headline(firing, nodes) {
 }
 
 function totals(nodes) {
-  const total = (name) => compact(sum(nodes, (node) => node[name]));
-  return facts("totals", [["Requests/s", total("rate")], ["Subjects", total("subjects")], ["Envoy links", total("envoys")]]);
+  const total = (name) => compact(Math.ceil(sum(nodes, (node) => node[name])));
+  return facts("totals", [["Requests/s", total("rate")], ["Subjects", total("subjects")], ["Envoy connections", total("envoys")]]);
 }
 
 // noticesOf says once what several nodes say alike.

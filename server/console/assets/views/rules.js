@@ -21,9 +21,10 @@ export const byRule = (rules) => new Map(rules.toReversed().map((rule) => [rule.
 
 // standing says how near a subject is to a breach. A ratio rule needs both enough requests and enough failures.
 export function standing({ count, threshold, share, failing = 0 }, { ratio }) {
-  if (!ratio) return { share, words: `${number(count)} of ${number(threshold)}` };
+  const volume = threshold === 0 && count > 0 ? Infinity : share;
+  if (!ratio) return { share: volume, words: `${number(count)} of ${number(threshold)}` };
   const failed = failing / Math.max(1, count) / (parseFloat(ratio) / 100);
-  return { share: Math.min(share, failed), words: `${number(failing)} of ${number(count)} failing` };
+  return { share: Math.min(volume, failed), words: `${number(failing)} of ${number(count)} failing` };
 }
 
 const origins = { file: "Configuration file", default: "Built-in default", envoy: "Envoy’s configuration" };
