@@ -1,0 +1,100 @@
+package config_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratewatch/ratewatch/rules"
+	"github.com/ratewatch/ratewatch/server/config"
+)
+
+func write(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "ratewatch.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func TestDefaultsAreClosedAndHaveTwoRules(t *testing.T) {
+	c, err := config.Load("")
+	require.NoError(t, err)
+	endpoint, err := c.Intake.Endpoint()
+	require.NoError(t, err)
+	require.True(t, endpoint.Local())
+	require.Equal(t, "http://127.0.0.1:9003", c.AdminURL())
+	require.Equal(t, rules.List(rules.Defaults()), c.Rules)
+
+	c, err = config.Load(write(t, "rules: []"))
+	require.NoError(t, err)
+	require.Empty(t, c.Rules)
+}
+
+func TestABadFileNamesItsLineAndCause(t *testing.T) {
+	const rule = "rules: [{name: r, window: 1s, threshold: 1, "
+	for text, want := range map[string]string{
+		"admin: 9003":                         "admin: want HOST:PORT",
+		"listen: 0.0.0.0:9002":                "listen: ",
+		"token: short":                        "token: must have 16 characters",
+		"public: 127.0.0.1:1":                 "public_url: ",
+		"max_subjects: 0":                     "max_subjects: must be from 2",
+		"rule: []":                            "rule: unknown field",
+		"fleet: {counters: 'redis://a'}":      "fleet.counters: needs fleet.database",
+		"fleet: {database: 'mysql://canary'}": "fleet.database: want a URL",
+		"fleet: {database: 'postgres://a', counters: 'redis://:canary@a:b'}": "fleet.counters: want a URL",
+		rule + "notify: nobody}]":   `rules[0].notify[0]: no channel is named "nobody"`,
+		rule + "per: customer}]":    "rules[0]: it uses customers or plans, but no plans file is set",
+		"token: ${RATEWATCH_UNSET}": "token: the environment variable RATEWATCH_UNSET is not set",
+		"channels: [{name: a, webhook: {url: 'http://a', secret: canary-canary}}, {name: a, slack: {}}]": "channels[1].name: another channel",
+	} {
+		_, err := config.Prepare(write(t, "# first\n"+text))
+		require.ErrorContains(t, err, want, text)
+		require.ErrorContains(t, err, "ratewatch.yaml: line 2: ", text)
+		require.NotContains(t, err.Error(), "canary")
+	}
+	_, err := config.Load(write(t, strings.Repeat("#", 5<<20)))
+	require.ErrorContains(t, err, "larger than the limit of 4 MiB")
+}
+
+const channels = `
+channels:
+  - {name: hook, webhook: {url: "https://hooks.example.com", secret: "${RATEWATCH_TEST_SECRET}"}}
+  - {name: pager, pagerduty: {routing_key: "0123456789abcdef0123456789abcdef"}}
+  - {name: customers, webhook: {secret: "${RATEWATCH_TEST_SECRET}"}}
+`
+
+func TestNotifyDefaultsToEveryDestinationButPagesOnlyForCritical(t *testing.T) {
+	t.Setenv("RATEWATCH_TEST_SECRET", "a secret of a good length for signing")
+	c, err := config.Load(write(t, channels))
+	require.NoError(t, err)
+	require.Equal(t, []string{"hook"}, c.Notify(&rules.Check{Lane: rules.Bulk}))
+	require.Equal(t, []string{"hook", "pager"}, c.Notify(&rules.Check{Lane: rules.Critical}))
+	require.Empty(t, c.Notify(&rules.Check{Lane: rules.Critical, Notify: []string{}}))
+	require.Empty(t, c.Notify(&rules.Check{Lane: rules.Critical, DryRun: true}))
+}
+
+func TestCommandsThatSendNothingNeedNoChannelSecrets(t *testing.T) {
+	c, err := config.LoadPartial(write(t, channels+"fleet: {database: '${RATEWATCH_UNSET}'}"))
+	require.NoError(t, err)
+	require.Equal(t, []string{"hook"}, c.Notify(&rules.Check{}))
+	_, err = config.LoadPartial(write(t, "key: {secret: '${RATEWATCH_UNSET}'}"))
+	require.Error(t, err, "or fingerprints would be wrong")
+}
+
+func TestTheTokenIsMadeOnceBesideTheFileAndKeptPrivate(t *testing.T) {
+	path := write(t, "data_dir: .")
+	c, err := config.Load(path)
+	require.NoError(t, err)
+	_, err = c.ReadToken()
+	require.ErrorContains(t, err, "no token")
+	made, err := c.EnsureToken()
+	require.NoError(t, err)
+	again, err := c.EnsureToken()
+	require.NoError(t, err)
+	require.Equal(t, made, again)
+	file, err := os.Stat(filepath.Join(filepath.Dir(path), "token"))
+	require.NoError(t, err)
+	require.EqualValues(t, 0o600, file.Mode().Perm())
+}
