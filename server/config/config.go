@@ -103,7 +103,7 @@ func (c *Config) validateServer() error {
 	case c.Public != "" && !isAddress(c.Public):
 		return strict.Errorf("public", "want HOST:PORT, such as 0.0.0.0:9004")
 	case c.Public != "" && !isWebURL(c.PublicURL):
-		return strict.Errorf("public_url", "the public address needs the http or https URL at which the outside world reaches it")
+		return strict.Errorf("public", "needs public_url, the http or https URL at which the outside world reaches it")
 	case c.Public == "" && c.PublicURL != "":
 		return strict.Errorf("public_url", "needs public, the address to listen on")
 	case c.ConsoleURL != "" && !isWebURL(c.ConsoleURL):

@@ -38,7 +38,7 @@ func TestABadFileNamesItsLineAndCause(t *testing.T) {
 		"admin: 9003":                         "admin: want HOST:PORT",
 		"listen: 0.0.0.0:9002":                "listen: ",
 		"token: short":                        "token: must have 16 characters",
-		"public: 127.0.0.1:1":                 "public_url: ",
+		"public: 127.0.0.1:1":                 "public: needs public_url",
 		"max_subjects: 0":                     "max_subjects: must be from 2",
 		"rule: []":                            "rule: unknown field",
 		"fleet: {counters: 'redis://a'}":      "fleet.counters: needs fleet.database",
