@@ -105,11 +105,11 @@ func TestAFailingChannelEndsInADeadLetterAndRepeatsNoOther(t *testing.T) {
 func TestAResolveNeverOvertakesItsFiring(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		const alerts = 50
-		var calls atomic.Int64
+		var calls [alerts]atomic.Int64
 		var opened [alerts]atomic.Bool
 		var overtaken atomic.Bool
 		hook := (&sink{}).answer(func(_ context.Context, m *Message) Result {
-			if m.Event.Phase == Opens && calls.Add(1)%3 != 0 {
+			if m.Event.Phase == Opens && calls[m.Event.Weight].Add(1) <= m.Event.Weight%3 {
 				return Result{Outcome: OutcomeRetry}
 			}
 			if !opened[m.Event.Weight].Swap(true) && m.Event.Phase == Closes {

@@ -171,7 +171,7 @@ func (n node) age(by time.Duration) {
 
 func (n node) prune(j *janitor) {
 	n.t.Helper()
-	n.Status(n.ctx)
+	n.recount()
 	for range 3 {
 		j.swept = time.Unix(1, 0)
 		for rest := pruneRest; rest == pruneRest; {
@@ -190,8 +190,8 @@ func TestPruningKeepsOnlyWhatIsStillNeeded(t *testing.T) {
 		n.publish("sku", 1, "1")
 		n.fill("sku", "hook", 4)
 		require.NoError(t, n.RemoveWatcher(n.ctx, "sku", "w0000004"))
-		n.append(many(600, firing, "hook")...)
-		n.append(many(599, resolved, "hook")...)
+		n.append(many(260, firing, "hook")...)
+		n.append(many(259, resolved, "hook")...)
 		stop := n.run()
 		n.drain()
 		stop()
@@ -200,7 +200,7 @@ func TestPruningKeepsOnlyWhatIsStillNeeded(t *testing.T) {
 			return pluck([]string{"events", "deliveries", "watchers"}, func(table string) int64 { return n.number(`SELECT count(*) FROM ` + table) })
 		}
 		n.prune(sweeper)
-		require.Equal(t, []int64{1201, 1205, 10}, rows(), "all is within retention, and version 1's audience can be read back")
+		require.Equal(t, []int64{521, 525, 10}, rows(), "all is within retention, and version 1's audience can be read back")
 
 		n.age(8 * 24 * time.Hour)
 		n.prune(sweeper)

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"iter"
 	"path/filepath"
@@ -20,7 +21,7 @@ import (
 
 const (
 	eventually = 30 * time.Second
-	tick       = 10 * time.Millisecond
+	tick       = 25 * time.Millisecond
 )
 
 var (
@@ -31,6 +32,14 @@ var (
 		"postgres": func(t testing.TB) string { return testenv.Postgres(t) },
 	}
 )
+
+// TestMain runs more tests at once than there are cores, since they mostly wait.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // eachStore runs a test on a fresh database of each kind.
 func eachStore(t *testing.T, test func(t *testing.T, source string)) {
@@ -189,7 +198,9 @@ func (n node) list(filter Filter) []Delivery {
 // reach waits until that many deliveries are in a state.
 func (n node) reach(state State, count int) []Delivery {
 	n.t.Helper()
-	until(n.t, func() bool { return len(n.list(Filter{States: []State{state}})) == count })
+	until(n.t, func() bool {
+		return n.number(`SELECT count(*) FROM deliveries WHERE state = $1`, int64(state)) == int64(count)
+	})
 	return n.list(Filter{States: []State{state}})
 }
 
@@ -202,6 +213,13 @@ func (n node) number(query string, args ...any) (value int64) {
 func (n node) sql(statement string, args ...any) {
 	n.t.Helper()
 	_, err := n.exec(n.ctx, store.Normal, statement, args...)
+	require.NoError(n.t, err)
+}
+
+// recount takes a census now, however long the last one took.
+func (n node) recount() {
+	n.t.Helper()
+	_, err := n.survey(n.ctx)
 	require.NoError(n.t, err)
 }
 

@@ -112,6 +112,7 @@ func TestPausesHoldAcrossNodesAndRestarts(t *testing.T) {
 		n.append(critical(firing(2, "hook")))
 		n.reach(Accepted, 1)
 		until(t, func() bool { return strings.Contains(n.list(Filter{Lane: Bulk})[0].Explanation, "resumed") })
+		n.recount()
 		bulk := n.Status(n.ctx).Lanes[Bulk.rank()]
 		require.True(t, bulk.Paused)
 		require.EqualValues(t, 1, bulk.Depth)
@@ -181,6 +182,7 @@ func TestAFullBacklogMakesDeadLettersAndHoldsUpNoOtherChannel(t *testing.T) {
 		n.watch("sku", "a", "other")
 		n.publish("sku", 1, "1")
 		n.publish("sku", 2, "1")
+		n.recount()
 		require.EqualValues(t, 2, n.Status(n.ctx).Lanes[Bulk.rank()].Fanouts)
 		_, err := n.Publish(n.ctx, Publication{Topic: "sku", Version: 3})
 		require.ErrorIs(t, err, ErrFull)

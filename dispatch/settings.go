@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/ratewatch/ratewatch/internal/strict"
 )
@@ -151,12 +152,12 @@ func (t TopicSettings) validate(retention time.Duration) error {
 
 const maxConcurrency = 4096
 
-var channelName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.-]{0,63}$`)
+var channelName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.-]*$`)
 
 // Validate checks what the types alone do not.
 func (c *ChannelSettings) Validate() error {
 	switch {
-	case !channelName.MatchString(c.Name):
+	case !channelName.MatchString(c.Name) || utf8.RuneCountInString(c.Name) > 64:
 		return strict.Errorf("name", "%q is not a channel's name: use 1 to 64 letters, digits, dots, dashes and underscores", c.Name)
 	case c.Concurrency < 0 || c.Concurrency > maxConcurrency:
 		return strict.Errorf("concurrency", "must be from 1 to %d", maxConcurrency)

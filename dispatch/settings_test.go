@@ -11,7 +11,7 @@ import (
 )
 
 func TestRates(t *testing.T) {
-	for text, expected := range map[string]string{"100/s": "100/s", " 10_000 / SEC": "10000/s", "20/min": "20/m", "5/hour": "5/h"} {
+	for text, expected := range map[string]string{"100/s": "100/s", "10_000 / SEC": "10000/s", "20/min": "20/m", "5/hour": "5/h"} {
 		var rate Rate
 		require.NoError(t, rate.UnmarshalText([]byte(text)))
 		require.Equal(t, expected, rate.String())

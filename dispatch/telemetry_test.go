@@ -52,7 +52,7 @@ func TestAttemptsAreCountedAndLinkedToTheirCauseAcrossARestart(t *testing.T) {
 		Meter:  metric.NewMeterProvider(metric.WithReader(reader)).Meter("test"),
 		Tracer: trace.NewTracerProvider(trace.WithSpanProcessor(spans)).Tracer("test"),
 	}, channel("hook", hook))
-	n.Status(n.ctx)
+	n.recount()
 	require.InDelta(t, 2, collect(t, reader)["ratewatch_delivery_backlog channel=hook,lane=bulk"], 0)
 	stop := n.run()
 	n.drain()

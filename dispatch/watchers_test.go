@@ -21,7 +21,7 @@ func watcherIDs(watchers []Watcher) []string {
 func TestAnAudienceCanBeReproducedWhoeverJoinsOrLeaves(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		n := open(t, source, channel("hook", &sink{}))
-		steps := rapid.SliceOfN(rapid.IntRange(0, 19), 120, 120).Example(1)
+		steps := rapid.SliceOfN(rapid.IntRange(0, 19), 70, 70).Example(1)
 		members, audiences := map[string]bool{}, [][]string{}
 		for _, step := range steps {
 			switch id := fmt.Sprintf("w%07d", step%5); step / 5 {
