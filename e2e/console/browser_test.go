@@ -168,6 +168,13 @@ func (b *tab) click(within, name string) {
 	b.do(chromedp.MouseClickXY(at[0], at[1]))
 }
 
+// press is click for a control that live traffic may move from under the mouse.
+func (b *tab) press(within, name string) {
+	b.t.Helper()
+	b.until("((e) => e && (e.focus(), true))("+control+")", within, name)
+	b.keys(kb.Enter)
+}
+
 func (b *tab) visit(view string) {
 	b.t.Helper()
 	b.click("#bar nav", view)

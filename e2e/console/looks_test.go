@@ -107,7 +107,7 @@ func TestEveryViewIsLegible(t *testing.T) {
 	}
 	publish()
 	b.inspect("overview")
-	b.click(section("Firing"), "acme")
+	b.press(section("Firing"), "acme")
 	b.sees(section("Deliveries"), "accepted")
 	b.inspect("alert")
 	b.click(".heading", "Silence")

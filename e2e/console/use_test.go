@@ -61,6 +61,11 @@ func TestAPagedOperatorNeedsOnlyAKeyboard(t *testing.T) {
 	b.keys(kb.Enter)
 	b.sees("main", "Nothing is silenced.")
 	require.JSONEq(t, `{"items":[]}`, node.Get("/v1/silences"))
+	b.tabTo("New silence")
+	b.keys(kb.Enter + kb.Enter)
+	b.sees("dialog", "needs at least one matcher")
+	b.keys("hour*" + kb.Enter)
+	b.sees("tr", "rule=hour*")
 
 	b.tabTo("Sign out")
 	b.keys(kb.Enter)
@@ -113,12 +118,19 @@ func TestEmptyAndBrokenStatesSayWhatTheyAre(t *testing.T) {
 func TestARawKeyIsLookedUpAndForgotten(t *testing.T) {
 	parallel(t)
 	const key = "sk_live_hush"
-	node := harness.StartNode(t, hourly)
-	use(node.StartEnvoy(), 7, key)
+	node := harness.StartNode(t, `rules:
+  - {name: hourly, window: 1h, threshold: 5}
+  - {name: errors, window: 1h, threshold: 2, ratio: {over: 50%}}
+  - {name: routes, window: 1h, threshold: 10, per: [key, route]}`)
+	envoy := node.StartEnvoy()
+	use(envoy, 6, key)
+	envoy.Send(1, load.Request{Path: "/status/500", Headers: []string{"x-api-key: " + key}}, http.StatusInternalServerError)
 	b := signedIn(t, node)
 	b.visit("Look up")
 	b.fill("key", key+kb.Enter)
 	b.sees(section("Counts now"), harness.Fingerprint(key), "hourly", "7 of 5", "140%")
+	b.sees("tr", "errors", "1 of 7 failing", "29%")
+	b.sees("tr", "routes", "/v1/orders/{id}", "6 of 10")
 	b.sees(section("Firing"), "7 requests")
 	require.Equal(t, harness.Fingerprint(key), eval[string](b, `document.querySelector("[name=key]").value`))
 	require.NotContains(t, eval[string](b, "location.href + document.body.outerHTML")+node.Logs(), key)
@@ -214,6 +226,7 @@ func TestRefreshLeavesTheOperatorAlone(t *testing.T) {
 	b.sees(".leaders li:first-child", ann, "3 of 100")
 	use(envoy, 2, "bob")
 	b.sees(".leaders li:last-child", ann)
+	b.sees("#bar", "Selection held")
 	require.Equal(t, ann, b.focused())
 	require.Equal(t, ann, eval[string](b, "String(getSelection())"))
 
@@ -265,7 +278,7 @@ func TestHostileTextStaysText(t *testing.T) {
 		require.Zero(t, eval[int](b, `document.querySelectorAll("b, img[onerror], main img").length`))
 		b.requireFit(320)
 	}
-	shows(hostile("customer"), hostile("route"))
+	shows(hostile("customer"), hostile("route"), "/{id}") // markup in a path is folded away before it is counted
 	b.click(section("Firing"), hostile("customer"))
 	shows(hostile("header"), hostile("plan"), hostile("route"), "accepted")
 	b.click(".heading", "Silence")

@@ -114,14 +114,7 @@ func present(alert *alerts.Alert, silences []dispatch.Silence) Alert {
 	for i, point := range alert.History {
 		shown.History[i] = Point{instant(point.Time), point.Count}
 	}
-	labels := alert.Subject.Labels()
-	labels["rule"] = shown.Rule
-	if shown.Scope != "" {
-		labels["scope"] = shown.Scope
-	}
-	if shown.Level != 0 {
-		labels["level"] = shown.Level.String()
-	}
+	labels := shown.Labels()
 	for _, silence := range silences {
 		if alert.ResolvedAt == 0 && silence.Matches(labels) {
 			shown.SilencedUntil = silence.Until

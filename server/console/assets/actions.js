@@ -34,7 +34,7 @@ function ask(title, verb, work, ...content) {
 
 export const closeDialog = () => dialog.close();
 
-const labels = { rule: "Rule", key: "Key fingerprint", customer: "Customer", ip: "Address", route: "Route", topic: "Topic" };
+const labels = { rule: "Rule", scope: "Rule’s scope", key: "Key fingerprint", customer: "Customer", ip: "Address", route: "Route", topic: "Topic" };
 
 // silence offers only the given matchers, or every label if there are none.
 export const silence = (matchers) => () => ask("Silence", "Silence",

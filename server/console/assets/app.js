@@ -25,7 +25,7 @@ const main = document.getElementById("view");
 
 let timer;
 let turn = 0; // an answer to an earlier turn is thrown away
-let shown = null; // the page on view: {hash, section, at, open}
+let shown = null; // the page on view: {hash, section, at, draw}
 
 function route() {
   const [path, ...search] = location.hash.replace(/^#\/?/, "").split("?");
@@ -46,11 +46,12 @@ const brand = () => h("a.brand", { href: "#/" }, h("img", { src: "assets/icon.sv
 function drawBar(section, open, live) {
   const tab = ([name, view]) => h("a", { href: `#/${name}`, "aria-current": name === section && "page" },
     view.title, view === alerts && open > 0 && h("span.tally", null, compact(open), h("span.unseen", null, " firing")));
+  const [tone, state] = !live ? ["bad", "Offline"] : getSelection().isCollapsed ? ["good", "Live"] : ["warn", "Selection held"];
   show(bar, h("div.inner", null,
     h("button.skip", { onclick: () => main.focus() }, "Skip to content"),
     brand(),
     h("nav", { "aria-label": "Views" }, [...views].map(tab)),
-    h("div.session", null, h(`span.pulse.${live ? "good" : "bad"}`, null, live ? "Live" : "Offline"), button("Sign out", signOut))));
+    h("div.session", null, h(`span.pulse.${tone}`, null, state), button("Sign out", signOut))));
 }
 
 function signOut() {
@@ -70,6 +71,7 @@ function drawSignIn(refused) {
 // drawPage starts afresh for a new address. The same address is only patched.
 function drawPage(page, banner, content) {
   const moved = page.hash !== shown?.hash;
+  if (moved && !getSelection().isCollapsed) getSelection().removeAllRanges(); // or the selected text would outlive its page
   show(main, banner, h("div.page", { key: page.section, class: banner && "stale" }, content));
   if (moved) scrollTo(0, 0);
   if (moved && shown && !main.contains(document.activeElement)) main.focus({ preventScroll: true });
@@ -103,8 +105,8 @@ async function refresh() {
   setNow(status.time);
   const draw = () => view.draw(answers, parameters, [status, ...status.peers]);
   document.title = `${firing.open ? `(${compact(firing.open)}) ` : ""}${view.title} · ratewatch`;
-  drawBar(section, firing.open, true);
   drawPage({ hash: location.hash, section, at: status.time, draw }, false, draw());
+  drawBar(section, firing.open, true);
 }
 
 addEventListener("hashchange", () => {

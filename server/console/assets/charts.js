@@ -34,13 +34,13 @@ export function shape(counts = []) {
 // runsOf splits an alert's history where it has a gap, in which the count was back under the limit.
 // Each point is the highest count until the next, and the server lengthens its steps as an alert goes on.
 function runsOf(alert) {
-  const window = lengthOf(alert.window);
+  const length = lengthOf(alert.window);
   const last = Date.parse(alert.breached_at);
-  const step = Math.max(1000, window / 10, (last - Date.parse(alert.started_at)) / 30);
+  const step = Math.max(1000, length / 10, (last - Date.parse(alert.started_at)) / 30);
   const runs = [];
   for (const point of alert.history.length ? alert.history : [{ time: alert.started_at, count: alert.peak }]) {
     const at = Date.parse(point.time);
-    if (!runs.length || at > runs.at(-1).end + step + window) runs.push({ points: [] });
+    if (!runs.length || at > runs.at(-1).end + step + length) runs.push({ points: [] });
     runs.at(-1).points.push({ at, count: point.count });
     runs.at(-1).end = at + step;
   }

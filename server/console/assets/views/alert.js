@@ -3,9 +3,9 @@
 import { read } from "../api.js";
 import { plot, shape } from "../charts.js";
 import { h } from "../dom.js";
-import { ago, date, number, sentence, since } from "../format.js";
+import { date, number, sentence, since } from "../format.js";
 import { badge, card, code, facts, heading, link, loaded, note, pager, partsOf, subjectText } from "../parts.js";
-import { alertRule, lasted, marks, measure, reasons, silenceButton } from "./alerts.js";
+import { alertRule, lastBreach, lasted, marks, measure, reasons, silenceButton } from "./alerts.js";
 import { deliveryTable } from "./delivery.js";
 
 export const title = "Alert";
@@ -37,7 +37,7 @@ function summary(alert) {
   return facts("totals", [
     ["At the last breach", [count, note(limit)]],
     ["Peak", number(alert.peak)],
-    alert.resolved_at ? ["Lasted", lasted(alert)] : ["Firing for", [since(alert.started_at), note(`last breach ${ago(alert.breached_at)}`)]],
+    alert.resolved_at ? ["Lasted", lasted(alert)] : ["Firing for", [since(alert.started_at), lastBreach(alert)]],
   ]);
 }
 

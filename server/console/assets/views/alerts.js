@@ -4,7 +4,7 @@ import { silence } from "../actions.js";
 import { read } from "../api.js";
 import { sparkline } from "../charts.js";
 import { h } from "../dom.js";
-import { ago, counted, number, since, span, until } from "../format.js";
+import { ago, counted, now, number, since, span, until } from "../format.js";
 import { badge, button, heading, link, loaded, moment, note, pager, partsOf, subject, subjectText, table } from "../parts.js";
 import { ruleName, rulesOf } from "./rules.js";
 
@@ -30,9 +30,11 @@ export function draw([page], parameters, nodes) {
 export const reasons = { recovered: "Recovered", no_data: "No data", rule_changed: "Rule changed" };
 export const alertRule = (alert) => ruleName({ name: alert.rule, scope: alert.scope }) + (alert.level ? ` at ${alert.level}` : "");
 export const lasted = (alert) => span(Date.parse(alert.resolved_at) - Date.parse(alert.started_at));
+export const lastBreach = ({ breached_at: at }) => note(now() - Date.parse(at) < 2000 ? "breaching now" : `last breach ${ago(at)}`);
 
 export function silenceButton(alert) {
-  return button("Silence", silence({ rule: alert.rule, ...partsOf(alert.subject) }), `Silence ${alert.rule} for ${subjectText(alert.subject)}`);
+  const matchers = { rule: alert.rule, ...(alert.scope && { scope: alert.scope }), ...partsOf(alert.subject) };
+  return button("Silence", silence(matchers), `Silence ${alert.rule} for ${subjectText(alert.subject)}`);
 }
 
 export const marks = (alert) => [
@@ -57,7 +59,7 @@ export function alertTable(alerts, resolved) {
   const when = resolved
     ? [["Resolved", (alert) => [moment(alert.resolved_at), note(`${reasons[alert.reason]} after ${lasted(alert)}`)]]]
     : [
-      ["Firing for", (alert) => [moment(alert.started_at, since(alert.started_at)), note(`last breach ${ago(alert.breached_at)}`)]],
+      ["Firing for", (alert) => [moment(alert.started_at, since(alert.started_at)), lastBreach(alert)]],
       ["Action", silenceButton, "action"],
     ];
   return table(alerts, (alert) => alert.id, [

@@ -4,7 +4,7 @@ import { retry, retryAll, togglePause } from "../actions.js";
 import { read } from "../api.js";
 import { bar } from "../charts.js";
 import { h } from "../dom.js";
-import { counted, number, since, span, until } from "../format.js";
+import { counted, number, since, span, sum, until } from "../format.js";
 import { badge, button, card, code, facts, heading, link, loaded, moment, note, pager, table } from "../parts.js";
 
 export const title = "Delivery";
@@ -18,7 +18,7 @@ const countedUpTo = 100_000;
 export function draw([status, fanouts, dead], parameters, nodes) {
   const total = status.dead_letters;
   return [
-    heading(title, nodes[0].fleet ? "What waits is the fleet’s. What was sent is this node’s, since it started." : "What was sent counts from the last start."),
+    heading(title, `${nodes[0].fleet ? "Backlogs are the fleet’s. " : ""}Totals are this node’s, since it started.`),
     status.outage && h("p.outage", null, `The database is failing, so these figures may be old: ${status.outage}`),
     loaded(status, ({ lanes, channels }) => [h("div.cards.lanes", null, lanes.map(laneCard)), card("Channels", null, channelTable(channels))]),
     card("Fan-outs", null, loaded(fanouts, ({ items }) => fanoutTable(items))),
@@ -43,7 +43,7 @@ function laneCard(lane) {
 function health({ last_error: error, held_until: held, open_breakers: breakers }) {
   return [
     h("div.tags", null,
-      error ? badge("failing", "bad") : !held && !breakers && badge("no errors", "good"),
+      error ? badge("failing", "bad") : !held && !breakers && badge("running", "good"),
       held && badge(`asked to wait ${until(held)}`, "warn"),
       breakers > 0 && badge(`${counted(breakers, "breaker")} open`, "warn")),
     error && note(h("bdi", null, error)),
@@ -56,6 +56,7 @@ function channelTable(channels) {
     ["State", health, "wide"],
     ["Waiting", waiting, "figure"],
     ["Sent", sent, "figure"],
+    ["Given up", ({ ended }) => number(sum([...deadStates], (state) => ended[state])), "figure"],
   ], "No channel is configured, so alerts reach only the log and this console.");
 }
 
