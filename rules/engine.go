@@ -82,7 +82,7 @@ func (e *Engine) Load(file File) {
 
 func (e *Engine) load(file File) {
 	next := &loaded{file: file, routes: map[routeKey]*routeRules{}}
-	next.set = newSet(e.compile(file.Rules, origin{keySource: file.KeySource}), file.Accounts)
+	next.set = newSet(e.compile(file.Rules, origin{keySource: file.KeySource}, file.Accounts), file.Accounts)
 	for key, old := range e.loaded.Load().routes {
 		next.routes[key] = e.compileRoute(next, key, old.use)
 	}

@@ -20,6 +20,8 @@ type RuleInfo struct {
 	Needs     Needs    `json:"-"`
 	Matched   bool     `json:"matched"` // whether it has counted any request
 	Breaches  int64    `json:"breaches"`
+	// Doubts are sentences on where the rule and the plans table disagree.
+	Doubts []string `json:"doubts,omitempty"`
 }
 
 func (l *limit) id() string { return strconv.FormatUint(l.checks[0].ID, 16) }
@@ -27,7 +29,7 @@ func (l *limit) id() string { return strconv.FormatUint(l.checks[0].ID, 16) }
 func (l *limit) info() RuleInfo {
 	return RuleInfo{
 		ID: l.id(), Checks: l.checks, Threshold: l.rule.Threshold, When: l.when, Needs: l.rule.Needs(),
-		Matched: l.activity.matched.Load(), Breaches: l.activity.breaches.Load(),
+		Matched: l.activity.matched.Load(), Breaches: l.activity.breaches.Load(), Doubts: l.doubts(),
 	}
 }
 

@@ -97,7 +97,7 @@ func (e *Engine) compileRoute(in *loaded, key routeKey, used *use) *routeRules {
 	if rules.set = in.set; len(list) == 0 {
 		return rules
 	}
-	rules.own = e.compile(list, origin{envoy: true, route: key.route, keySource: key.keySource})
+	rules.own = e.compile(list, origin{envoy: true, route: key.route, keySource: key.keySource}, in.file.Accounts)
 	kept := slices.DeleteFunc(slices.Clone(in.set.limits), func(l *limit) bool { return rules.names(l.rule.Name) })
 	rules.set = newSet(append(kept, rules.own...), in.file.Accounts)
 	return rules

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/ratewatch/ratewatch/counters"
 )
@@ -59,6 +60,7 @@ type limit struct {
 	excused  *exemptions // subjects that are counted but not judged
 	lowest   Share       // level
 	activity *activity
+	doubts   func() []string // worked out when first asked for, since no request may wait for that
 }
 
 // origin is where a rule came from.
@@ -98,7 +100,7 @@ func findOrAdd[T any](list *[]*T, is func(*T) bool, fresh *T) *T {
 }
 
 // compile expects valid rules, and the engine's lock.
-func (e *Engine) compile(list List, from origin) []*limit {
+func (e *Engine) compile(list List, from origin, accounts Accounts) []*limit {
 	limits := make([]*limit, len(list))
 	for i := range list {
 		rule, from := &list[i], from
@@ -113,6 +115,7 @@ func (e *Engine) compile(list List, from origin) []*limit {
 			l.checks = append(l.checks, newCheck(rule, level, from))
 			l.lowest = min(l.lowest, level.At)
 		}
+		l.doubts = sync.OnceValue(func() []string { return rule.doubts(accounts) })
 		l.activity = remembered(e.activities, l.activityID())
 		l.survey.forgetAfter(l.checks[0].Cooldown.Std())
 		limits[i] = l

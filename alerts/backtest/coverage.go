@@ -48,6 +48,7 @@ var fieldNames = []struct {
 func (c *counting) warnings() (warnings []string) {
 	for i, info := range c.Rules() {
 		rule := c.list[i]
+		warnings = append(warnings, info.Doubts...)
 		if reason := c.whyBlind(rule, info.Matched); reason != "" {
 			warnings = append(warnings, fmt.Sprintf("Rule %s could match nothing: %s.", rule.Name, reason))
 		} else if !c.fractional && rule.Window.Std()%time.Second != 0 {

@@ -52,12 +52,13 @@ func TestReplayMergesFilesAndReadsEachOnce(t *testing.T) {
 
 func TestReplayUsesPlansAndChannelsAndShowsNoKey(t *testing.T) {
 	stdout, stderr, err := backtestRun(t, "replay --config c.yaml --json --details --exact --column key=client log.csv", "",
-		"c.yaml", `{plans: p.csv, rules: [{name: r, window: 1s, thresholds: {plan: {free: 1}}}], channels: [{name: c, webhook: {url: "https://example.com", secret: "${UNSET_SECRET}"}}]}`,
+		"c.yaml", `{plans: p.csv, rules: [{name: r, window: 1s, thresholds: {plan: {free: 1, por: 9}}}], channels: [{name: c, webhook: {url: "https://example.com", secret: "${UNSET_SECRET}"}}]}`,
 		"p.csv", "key,customer,plan\n9f86d081884c7d65,acme,Free\n",
 		"log.csv", "time,client,path\n1,test,/?q=canary\n1,test,/\n1,canary,/\ncanary,canary,/\n")
 	require.NoError(t, err)
 	require.NotContains(t, stdout+stderr, "canary")
 	require.Contains(t, stderr, "Skipped 1 of the lines: no time that can be read")
+	require.Contains(t, stderr, `Rule r names a plan that no key is on: "por".`)
 	var report replayReport
 	require.NoError(t, json.Unmarshal([]byte(stdout), &report))
 	require.EqualValues(t, 1, report.Skipped)

@@ -161,3 +161,18 @@ func BenchmarkAccount(b *testing.B) {
 		loaded.Account(rules.Key(i%1_000_000 + 1))
 	}
 }
+
+func TestTheManualsTablesLoad(t *testing.T) {
+	page, err := os.ReadFile(filepath.Join("..", "..", "docs", "rules.md"))
+	require.NoError(t, err)
+	for name, fence := range map[string]string{"plans.csv": "```csv\n", "plans.yaml": "```yaml plans\n"} {
+		blocks := strings.Split(string(page), fence)[1:]
+		require.NotEmpty(t, blocks)
+		for _, block := range blocks {
+			text, _, _ := strings.Cut(block, "```")
+			loaded, err := loadText(t, name, text)
+			require.NoError(t, err)
+			require.Equal(t, [2]string{"acme", "pro"}, account(loaded, 0x9f86d081884c7d65))
+		}
+	}
+}

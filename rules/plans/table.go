@@ -9,6 +9,7 @@ import (
 	"math/bits"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/ratewatch/ratewatch/rules"
@@ -28,6 +29,7 @@ type Table struct {
 	customers string // every name, end to end
 	plans     []string
 	keys      int
+	roster    func() *roster
 }
 
 type slot struct {
@@ -121,6 +123,7 @@ func (b *builder) plan(name string) uint16 {
 // table accepts a key twice only when both rows say the same.
 func (b *builder) table() (*Table, error) {
 	t := &Table{slots: make([]slot, len(b.rows)*3/2+1), customers: b.customers.String(), plans: make([]string, len(b.plans))}
+	t.roster = sync.OnceValue(t.newRoster)
 	for name, number := range b.plans {
 		t.plans[number] = name
 	}

@@ -3,6 +3,7 @@ package status
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ratewatch/ratewatch/filter/intake"
@@ -131,6 +132,8 @@ func (f *Facts) rules(n *notices) {
 		n.when(!rule.Matched && f.Now.Intake.Requests >= enough && f.SinceLoad >= Patience, Notice{"rule_idle", rule.Name, false,
 			fmt.Sprintf("Rule %q has matched no request.", rule.Name),
 			"Check its `when`, and that requests have what its `per` counts by."})
+		n.when(rule.Doubts != nil, Notice{"plans_mismatch", rule.Name, false,
+			strings.Join(rule.Doubts, " "), "Correct the rule or the table, unless that is meant."})
 		heard = heard || slices.ContainsFunc(rule.Levels, func(l Level) bool { return len(l.Notify) > 0 || l.Publish })
 	}
 	n.when(!heard && len(f.Rules) > 0, Notice{"no_channel", "", false,

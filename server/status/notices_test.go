@@ -40,6 +40,7 @@ func TestEachMistakeRaisesItsOwnNoticeAndNoOther(t *testing.T) {
 			s.Faults = []intake.Fault{{Err: errors.New("x"), LastSeen: time.Now()}}
 		},
 		"rule_idle":       func(f *status.Facts, _ *intake.Stats) { f.Rules[0].Matched = false },
+		"plans_mismatch":  func(f *status.Facts, _ *intake.Stats) { f.Rules[0].Doubts = []string{"x"} },
 		"no_channel":      func(f *status.Facts, _ *intake.Stats) { f.Rules[0].Levels[0].Notify = nil },
 		"reload_failed":   func(f *status.Facts, _ *intake.Stats) { f.ReloadError = "x" },
 		"needs_restart":   func(f *status.Facts, _ *intake.Stats) { f.NeedsRestart = []string{"admin"} },

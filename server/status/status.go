@@ -63,6 +63,7 @@ type Rule struct {
 	DryRun   bool        `json:"dry_run,omitempty"`
 	Matched  bool        `json:"matched"` // whether it has counted any request
 	Breaches int64       `json:"breaches"`
+	Doubts   []string    `json:"doubts,omitempty"` // where it and the plans table disagree
 }
 
 // Level is one of a rule's alerts.
@@ -80,7 +81,7 @@ func DescribeRules(engine *rules.Engine, notify func(*rules.Check) []string, ori
 		first := info.Checks[0]
 		rule := Rule{
 			ID: info.ID, Name: first.Rule, Origin: origin, Scope: first.Scope, Ratio: first.Ratio, DryRun: first.DryRun,
-			Matched: info.Matched, Breaches: info.Breaches,
+			Matched: info.Matched, Breaches: info.Breaches, Doubts: info.Doubts,
 		}
 		if first.FromEnvoy {
 			rule.Origin = "envoy"
