@@ -137,7 +137,7 @@ func (p *pacer) stock(ctx context.Context, demand int, deadline time.Time) error
 	case p.reserve == nil && now.Sub(p.next) > catchUp:
 		p.next = now.Add(-catchUp)
 	case p.reserve == nil:
-	case len(p.slots) > 0 && (len(p.slots) >= demand || time.Duration(len(p.slots))*p.interval > grantSpan/2):
+	case len(p.slots) > 0 && (len(p.slots) >= demand || p.next.Sub(now) > grantSpan/2):
 		return nil
 	default:
 		// Reserving before the slots run out leaves no gap between two grants.

@@ -140,7 +140,9 @@ func (p *pump) attach(ctx context.Context, from store.Querier, jobs []*job) (coa
 	return coalescing, nil
 }
 
-func (p *pump) moved(j *job) bool { return j.watcher != nil && j.watcher.Channel != p.out.name }
+func (p *pump) moved(j *job) bool {
+	return j.watcher.absence() == "" && j.watcher.Channel != p.out.name
+}
 
 // vet gives the verdict on a job that is not to be sent now.
 func (p *pump) vet(j *job, f *facts) (verdict, bool) {
@@ -155,16 +157,16 @@ func (p *pump) vet(j *job, f *facts) (verdict, bool) {
 		v := p.judge(j, f.channel, Result{Outcome: OutcomeUnknown, Detail: "the node that held it stopped answering"})
 		v.tried = false
 		return v, true
-	case f.behind[j.id]:
-		return verdict{state: Pending, queue: queueParked, delay: parkFor}, true
-	case j.audience >= 0 && j.watcher.absence() != "":
-		return ended(Skipped, j.watcher.absence()), true
 	case p.moved(j) && (f.later[j.id] &^ setOf(Pending, Sending)).told():
 		return ended(Superseded, "the watcher changed channel, and has had a later version there"), true
 	case p.moved(j):
 		v := j.released()
 		v.channel = j.watcher.Channel
 		return v, true
+	case f.behind[j.id]: // after moving, so that it waits on the channel where its predecessor will end
+		return verdict{state: Pending, queue: queueParked, delay: parkFor}, true
+	case j.audience >= 0 && j.watcher.absence() != "":
+		return ended(Skipped, j.watcher.absence()), true
 	}
 	if newest := f.newest[j.event.Topic]; newest != nil && newest.slot > j.event.slot && time.Since(j.born) > replaceAfter {
 		if j.watcher.wants(newest.value, j.event.previous) {
