@@ -142,7 +142,8 @@ func (f fanout) insertPage(ctx context.Context, tx *Tx, r *leasedRange) error {
 		return nil
 	}
 	queue := queueMass
-	if r.from == "" {
+	// A repeated pass does not jump the queue, where the last watchers of the pass before may still be waiting.
+	if r.from == "" && (r.finished || r.sends.policy == Every || !r.sends.follows) {
 		queue = queueFew
 	}
 	made, err := tx.Exec(ctx, `INSERT INTO deliveries (topic, recipient, slot, event, audience, channel, lane, queue, due, created)

@@ -50,9 +50,10 @@ func given(text string) sql.NullString { return sql.NullString{String: text, Val
 // followUp stores what verdicts mean beyond their own rows.
 func (p *pump) followUp(ctx context.Context, tx *store.Tx, finished []*job) error {
 	var replacements []any
-	holds := map[string]time.Duration{}
+	replaced, holds := map[[2]string]bool{}, map[string]time.Duration{}
 	for _, j := range finished {
-		if newer := j.replacement; newer != nil {
+		if newer := j.replacement; newer != nil && !replaced[[2]string{newer.Topic, j.recipient}] {
+			replaced[[2]string{newer.Topic, j.recipient}] = true // one statement cannot update a row twice
 			replacements = append(replacements, newer.Topic, j.recipient, newer.slot, newer.id, j.audience, p.out.name, p.lane.rank())
 		}
 		if j.hold > 0 {
@@ -76,7 +77,7 @@ func (p *pump) followUp(ctx context.Context, tx *store.Tx, finished []*job) erro
 	return tx.Insert(ctx, store.Insert{
 		Into: "deliveries (topic, recipient, slot, event, audience, channel, lane, queue, due, created)",
 		Row:  "(?, ?, ?, ?, ?, ?, ?, " + sqlMass + ", 0, {now})",
-		Then: "ON CONFLICT DO NOTHING",
+		Then: "ON CONFLICT (topic, recipient, slot) DO UPDATE SET due = 0 WHERE deliveries.queue = " + sqlMass,
 	}, replacements, nil)
 }
 
