@@ -22,11 +22,15 @@ type change struct {
 	group *group
 }
 
+// changes are kept in batches, so that no request pays for growing a list, and an outage's memory goes back.
 type changes struct {
 	mu         sync.Mutex
-	list       []change
+	batches    [][]change
+	count      int
 	overflowed int64
 }
+
+var spareBatches = sync.Pool{New: func() any { return new([flushBatch]change) }}
 
 func (c *changes) add(g *group, o *observation) bool {
 	kept := change{*o, g}
@@ -36,19 +40,24 @@ func (c *changes) add(g *group, o *observation) bool {
 	kept.subject.Route, kept.requestID = strings.Clone(kept.subject.Route), strings.Clone(o.requestID)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.list) >= maxChanges {
+	if c.count >= maxChanges {
 		c.overflowed++
 		return false
 	}
-	c.list = append(c.list, kept)
+	if c.count%flushBatch == 0 {
+		spare, _ := spareBatches.Get().(*[flushBatch]change)
+		c.batches = append(c.batches, spare[:0])
+	}
+	last := &c.batches[len(c.batches)-1]
+	*last = append(*last, kept)
+	c.count++
 	return true
 }
 
 // flusher is what Flush keeps between calls.
 type flusher struct {
-	taken   []change // from changes
-	waiting []change // those of them not yet exchanged
-	doubts  []doubt  // oldest first
+	waiting [][]change // taken from changes and not yet exchanged
+	doubts  []doubt    // oldest first
 	merging merging
 
 	// writing is held from reading a share to storing it, so that an older share never replaces a newer.
@@ -61,7 +70,7 @@ type flusher struct {
 func (e *Engine) Unflushed() (waiting, overflowed int64) {
 	e.changes.mu.Lock()
 	defer e.changes.mu.Unlock()
-	return int64(len(e.changes.list)), e.changes.overflowed
+	return int64(e.changes.count), e.changes.overflowed
 }
 
 // Flush shares the counts that changed before the call, and judges those subjects by the fleet's totals. After an
@@ -70,22 +79,21 @@ func (e *Engine) Flush(ctx context.Context) error {
 	if err := e.drain(ctx); err != nil {
 		return err
 	}
-	f := &e.flusher
 	e.changes.mu.Lock()
-	f.taken, e.changes.list = e.changes.list, f.taken[:0]
+	e.flusher.waiting, e.changes.batches, e.changes.count = e.changes.batches, nil, 0
 	e.changes.mu.Unlock()
-	f.waiting = f.taken
 	return e.drain(ctx)
 }
 
 func (e *Engine) drain(ctx context.Context) error {
 	for f := &e.flusher; len(f.waiting) > 0; {
-		batch := f.waiting[:min(len(f.waiting), flushBatch)]
+		batch := f.waiting[0]
 		if err := e.exchange(ctx, batch); err != nil {
 			return err
 		}
 		clear(batch)
-		f.waiting = f.waiting[len(batch):]
+		spareBatches.Put((*[flushBatch]change)(batch[:flushBatch]))
+		f.waiting[0], f.waiting = nil, f.waiting[1:]
 	}
 	return nil
 }

@@ -103,10 +103,11 @@ func (s *Store) Beat(ctx context.Context, own Pulse) (Pulse, error) {
 	if err != nil {
 		return Pulse{}, err
 	}
-	if s.losses.pulse != "" && notes[s.writer].text != s.losses.pulse {
+	// A pulse that merely aged out is no loss: a refill would only put a node that is behind further behind.
+	if s.local().Sub(s.losses.pulsedAt) < noteLife-timeout && notes[s.writer].text != s.losses.pulse {
 		s.suspectLoss()
 	}
-	s.losses.pulse = text
+	s.losses.pulse, s.losses.pulsedAt = text, s.local()
 	delete(notes, s.writer)
 	all := own
 	for _, one := range notes {

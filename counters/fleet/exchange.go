@@ -18,8 +18,8 @@ const (
 	tagSize     = 8
 	valueHeader = tagSize + 4
 
-	// slack keeps a share some seconds past its window, for a reader that is behind.
-	slack = 3
+	// leastLife is the seconds for which even counts that an outage held back wait for the other nodes'.
+	leastLife = 3
 	// abandoned is how many seconds past its window a field must be before another node deletes it.
 	abandoned = 600
 )
@@ -70,7 +70,7 @@ func (t *trip) ends() int64 { return t.Expires/int64(time.Second) + 1 }
 
 // life is how many seconds the key must last. It is only ever lengthened, since another node may have later counts
 // or a longer window.
-func (t *trip) life(now int64) int64 { return max(0, t.ends()-now) + slack }
+func (t *trip) life(now int64) int64 { return max(t.ends()-now+1, leastLife) }
 
 func (x *exchange) write(ctx context.Context) error {
 	results, err := x.do(ctx, func(b valkey.Builder) valkey.Commands {

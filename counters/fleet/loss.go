@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/valkey-io/valkey-go"
 )
@@ -20,6 +21,7 @@ type losses struct {
 	at        atomic.Int64 // of the latest suspicion, on this machine's clock
 	canary    int64        // the number that every canary should hold; for Lost
 	pulse     string       // as it was last left; for Beat
+	pulsedAt  time.Time
 }
 
 func (s *Store) suspectLoss() {

@@ -51,7 +51,7 @@ func clientOptions(address, caFile string) (valkey.ClientOption, error) {
 		}
 	}
 	options.DisableCache, options.DisableRetry = true, true
-	options.PipelineMultiplex = -1 // one connection, so that a later write never overtakes an earlier one
+	options.PipelineMultiplex = -1 // more connections would only cost buffers
 	options.Dialer.Timeout, options.ConnWriteTimeout = timeout, timeout
 	options.Sentinel.Dialer, options.Sentinel.Password = options.Dialer, query.Get("sentinel_password")
 	options.Sentinel.TopologyRefreshInterval, options.ClusterOption.ShardsRefreshInterval = topologyEvery, topologyEvery

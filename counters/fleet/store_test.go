@@ -164,7 +164,7 @@ func TestEachKindOfLossIsReportedOnce(t *testing.T) {
 			require.Error(t, a.Exchange(t.Context(), []counters.Exchange{writing(1, time.Hour, "late")}))
 		},
 	} {
-		a.losses.pulse = ""
+		a.losses.pulsedAt = time.Time{}
 		lose()
 		require.True(t, a.lost(), name)
 		require.False(t, a.lost(), name)
@@ -229,6 +229,14 @@ func TestAfterALossThePulseVouchesForNothingUntilTheOthersCouldBeBack(t *testing
 	require.Zero(t, a.beat(Pulse{Through: 8}).Through)
 	a.skew = regrouping
 	require.EqualValues(t, 9, a.beat(Pulse{Through: 9}).Through)
+}
+
+func TestANodeThatWasOnlyBehindHasLostNothing(t *testing.T) {
+	_, a, _ := pair(t)
+	a.beat(Pulse{Through: 7})
+	a.skew = 2 * noteLife
+	require.EqualValues(t, 8, a.beat(Pulse{Through: 8}).Through)
+	require.False(t, a.lost())
 }
 
 func FuzzValue(f *testing.F) {
