@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"fmt"
 	"iter"
 	"maps"
 	"net/netip"
@@ -98,6 +99,38 @@ func (e *Exempt) by() (by Dimension) {
 }
 
 func (e *Exempt) needs() Needs { return e.by().needs() }
+
+// split parts the exemptions that cover whole subjects of a grouping, and so change no count, from those that
+// cover only some of a subject's requests.
+func (e *Exempt) split(per Dimension) (subjects, requests Exempt) {
+	part := func(whole bool) *Exempt {
+		if whole {
+			return &subjects
+		}
+		return &requests
+	}
+	part(per.Has(ByKey)).Key = e.Key
+	accounts := part(per.Has(ByKey | ByCustomer))
+	accounts.Customer, accounts.Plan = e.Customer, e.Plan
+	for _, network := range e.IP {
+		into := part(per.Has(ByAddress) && network.prefix.Bits() <= clientBits)
+		into.IP = append(into.IP, network)
+	}
+	return subjects, requests
+}
+
+// meaning is the same for the same entries in any order.
+func (e *Exempt) meaning() string {
+	return fmt.Sprintf("%q %q %q %q", inOrder(e.Key), inOrder(e.Customer), inOrder(e.Plan), inOrder(e.IP))
+}
+
+func inOrder[T any](values []T) (texts []string) {
+	for _, value := range values {
+		texts = append(texts, fmt.Sprint(value))
+	}
+	slices.Sort(texts)
+	return slices.Compact(texts)
+}
 
 // exemptions is Exempt made quick to ask. Nil exempts nobody.
 type exemptions struct {

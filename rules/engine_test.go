@@ -219,6 +219,27 @@ func TestReloadKeepsCountsOnlyWhileTheirMeaningHolds(t *testing.T) {
 	}
 }
 
+func TestReloadKeepsCountsWhenOnlyExemptSubjectsOrTheirOrderChange(t *testing.T) {
+	for exempt, kept := range map[string]bool{
+		"{ip: [10.0.0.0/8, 192.0.2.1], customer: initech}": true,
+		"{ip: [192.0.2.1, 10.0.0.0/8]}":                    true,
+		"{ip: [10.0.0.0/8]}":                               false,
+	} {
+		n := newNode(t, "[{name: r, window: 24h, threshold: 5, exempt: {ip: [10.0.0.0/8, 192.0.2.1]}}]", nil)
+		n.send(5, rules.Request{Key: 1})
+		n.load("[{name: r, window: 24h, threshold: 5, exempt: "+exempt+"}]", "header")
+		require.Equal(t, kept, n.send(1, rules.Request{Key: 1}) != nil, exempt)
+	}
+}
+
+func TestAnExemptIPv6AddressDoesNotCountAgainstItsNeighbours(t *testing.T) {
+	n := newNode(t, `[{name: r, window: 1s, threshold: 2, per: ip, exempt: {ip: ["2001:db8::5", "2001:db8:1::/64"]}}]`, nil)
+	require.Empty(t, n.send(9, rules.Request{Address: from("2001:db8::5")}))
+	require.Empty(t, n.send(9, rules.Request{Address: from("2001:db8:1::5")}))
+	require.Empty(t, n.send(2, rules.Request{Address: from("2001:db8::6")}))
+	require.NotEmpty(t, n.send(1, rules.Request{Address: from("2001:db8::6")}))
+}
+
 func TestAFloodOfKeysSparesASubjectThatIsHalfway(t *testing.T) {
 	n := newNode(t, "[{name: r, window: 1m, threshold: 10}, {name: strict, window: 1s, threshold: 2, when: {method: POST}}]", nil)
 	n.send(5, rules.Request{Key: 8})

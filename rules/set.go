@@ -107,10 +107,8 @@ func (e *Engine) compile(list List, from origin, accounts Accounts) []*limit {
 		if rule.Scope == scopeAll {
 			from.route = ""
 		}
-		l := &limit{measure: e.newMeasure(rule, from), rule: rule, lowest: maxShare}
-		if l.exempt == nil {
-			l.excused = rule.Exempt.compile()
-		}
+		excused, uncounted := rule.Exempt.split(rule.Grouping())
+		l := &limit{measure: e.newMeasure(rule, from, uncounted), rule: rule, excused: excused.compile(), lowest: maxShare}
 		for _, level := range rule.levels() {
 			l.checks = append(l.checks, newCheck(rule, level, from))
 			l.lowest = min(l.lowest, level.At)
@@ -132,7 +130,7 @@ func remembered[T any](all map[uint64]*T, id uint64) *T {
 	return all[id]
 }
 
-func (e *Engine) newMeasure(rule *Rule, from origin) *measure {
+func (e *Engine) newMeasure(rule *Rule, from origin, uncounted Exempt) *measure {
 	per := rule.Grouping()
 	m := &measure{
 		table: e.table(per), stage: Started, requires: per | rule.Distinct, distinct: rule.Distinct,
@@ -151,14 +149,8 @@ func (e *Engine) newMeasure(rule *Rule, from origin) *measure {
 	if rule.Needs().Has(NeedsKey) {
 		meaning = append(meaning, from.keySource)
 	}
-	// Exempting whole subjects changes no count, so editing such a list keeps the counts.
-	decided := per
-	if per.Has(ByKey) {
-		decided |= ByCustomer
-	}
-	if rule.Exempt.by()&^decided != 0 {
-		m.exempt = rule.Exempt.compile()
-		meaning = append(meaning, fmt.Sprintf("%q %q %q %q", rule.Exempt.Key, rule.Exempt.Customer, rule.Exempt.Plan, rule.Exempt.IP))
+	if m.exempt = uncounted.compile(); m.exempt != nil {
+		meaning = append(meaning, uncounted.meaning())
 	}
 	if rule.Ratio != nil {
 		if m.statuses = sortedStatuses(rule.Ratio.Status); m.statuses == nil {

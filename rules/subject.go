@@ -133,6 +133,8 @@ func (s *Subject) value(dimension Dimension) uint64 {
 // Address is a client's address. One IPv6 client holds a whole /64, so that is what counts as one.
 type Address netip.Addr
 
+const clientBits = 64
+
 // bits gives the address as a number without its last few bits. IPv4 goes in IPv6's multicast range,
 // from which no request comes.
 func (a Address) bits(drop4, drop6 int) uint64 {
@@ -145,7 +147,7 @@ func (a Address) bits(drop4, drop6 int) uint64 {
 
 func (a Address) grouped() Address {
 	if netip.Addr(a).Is6() {
-		return Address(netip.PrefixFrom(netip.Addr(a), 64).Masked().Addr())
+		return Address(netip.PrefixFrom(netip.Addr(a), clientBits).Masked().Addr())
 	}
 	return a
 }
