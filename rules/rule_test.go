@@ -1,10 +1,12 @@
 package rules_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratewatch/ratewatch/filter"
 	"github.com/ratewatch/ratewatch/internal/strict"
 	"github.com/ratewatch/ratewatch/rules"
 )
@@ -41,6 +43,21 @@ func TestABadRuleNamesItsLineFieldAndCause(t *testing.T) {
 		require.ErrorContains(t, err, want, field)
 		require.ErrorContains(t, err, "line 3: ", field)
 		require.NotContains(t, err.Error(), "canary")
+	}
+}
+
+func TestAPathPrefixIsAcceptedOnlyAsNormalisingSpellsIt(t *testing.T) {
+	prefixes := []string{"/", "/a/", "/.well-known", "/é", "/a//b", "/a/./b", "/a/../b", "/100%", "/%4"}
+	for c := range 256 {
+		prefixes = append(prefixes, fmt.Sprintf("/a%%%02X", c), fmt.Sprintf("/a%%%02x", c))
+		if c != '*' { // which is taken for a pattern
+			prefixes = append(prefixes, "/a"+string(rune(c)))
+		}
+	}
+	for _, prefix := range prefixes {
+		rule := rules.Defaults()[0]
+		rule.When.Path = []string{prefix}
+		require.Equal(t, filter.NormalPath(prefix+"x") == prefix+"x", rule.Validate() == nil, prefix)
 	}
 }
 

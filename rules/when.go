@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,10 +23,17 @@ type When struct {
 	Status []Status `yaml:"status" json:"status,omitempty"`
 }
 
+// neverInPaths finds what normalising takes out of a path: bytes that need an escape, empty and dot segments,
+// parameters, fragments, and escapes that are broken, in lower case, or of a letter, a digit or one of -._~
+var neverInPaths = regexp.MustCompile(`[^\w.~!$&'()+,=:@/%-]|/\.{0,2}/|%(.?$|.?[^0-9A-F]|2[DE]|3[0-9]|[46][1-9A-F]|[57][0-9A]|5F|7E)`)
+
 func (w *When) validate() error {
 	for i, prefix := range w.Path {
 		if !strings.HasPrefix(prefix, "/") || strings.ContainsAny(prefix, "?*{") {
 			return strict.At("path", i, fmt.Errorf("%q is not a plain prefix such as /v1/orders; templates belong in routes", prefix))
+		}
+		if odd := neverInPaths.FindString(prefix); odd != "" {
+			return strict.At("path", i, fmt.Errorf("%q would never match, since no normalised path has %q: write it as in /caf%%C3%%A9/menu", prefix, odd))
 		}
 	}
 	for i, host := range w.Host {
