@@ -2,6 +2,7 @@ package backtest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,7 +59,11 @@ func (c *counting) warnings() (warnings []string) {
 	switch {
 	case !c.FileRules().Needs().Has(rules.NeedsKey) || c.keyless == 0:
 	case c.keyless == c.requests:
-		warnings = append(warnings, "Logs rarely hold keys. Count by address with --per ip, or name the key's column with --column key=NAME.")
+		advice := "Name the key's column with --column key=NAME."
+		if slices.ContainsFunc(c.list, couldCountByAddress) {
+			advice = "Count by address with --per ip, or name the key's column with --column key=NAME."
+		}
+		warnings = append(warnings, "Logs rarely hold keys. "+advice)
 	default:
 		warnings = append(warnings, fmt.Sprintf("%s had no key, so rules that count by key left them out.", count(c.keyless, "request")))
 	}
@@ -70,6 +75,13 @@ func (c *counting) warnings() (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("The counts of %s were forgotten early: raise max_subjects.", count(evicted, "subject")))
 	}
 	return warnings
+}
+
+// couldCountByAddress reports whether --per ip would free a rule of its need for a key.
+func couldCountByAddress(rule rules.Rule) bool {
+	keyed := rule.Grouping().Has(rules.ByKey | rules.ByCustomer)
+	rule.Per = []rules.Dimension{rules.ByAddress}
+	return keyed && rule.Validate() == nil
 }
 
 func (c *coverage) whyBlind(rule rules.Rule, matched bool) string {

@@ -19,16 +19,14 @@ type backtestCommands struct {
 	Test    testCommand    `cmd:"" help:"Check that the traffic in YAML cases gives their alerts."`
 }
 
-// backtestSetup loads the configuration. With a grouping, every rule counts by it.
+// backtestSetup loads the configuration. With a grouping, every rule that can counts by it.
 func backtestSetup(app *app, per []rules.Dimension) (backtest.Setup, *filter.Filter, error) {
 	cfg, err := app.config()
 	if err != nil {
 		return backtest.Setup{}, nil, err
 	}
 	if len(per) > 0 {
-		for i := range cfg.Rules {
-			cfg.Rules[i].Per = per
-		}
+		regroup(app, cfg.Rules, per)
 		if err := cfg.Validate(); err != nil {
 			return backtest.Setup{}, nil, fmt.Errorf("with --per: %w", err)
 		}
@@ -38,6 +36,17 @@ func backtestSetup(app *app, per []rules.Dimension) (backtest.Setup, *filter.Fil
 		File: file, MaxSubjects: cfg.MaxSubjects, MaxOpen: cfg.MaxOpenAlerts,
 		Channels: func(check *rules.Check) int { return len(cfg.Notify(check)) },
 	}, filter.New(cfg.Filter), err
+}
+
+// regroup leaves a rule that cannot count so, such as distinct networks per address, so that the others can be tried.
+func regroup(app *app, list rules.List, per []rules.Dimension) {
+	for i, rule := range list {
+		if rule.Per = per; rule.Validate() == nil {
+			list[i] = rule
+		} else {
+			fmt.Fprintf(app.stderr, "Rule %s cannot count by %s, so it keeps its own per.\n", rule.Name, rule.Grouping())
+		}
+	}
 }
 
 type replayCommand struct {

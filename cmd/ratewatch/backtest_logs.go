@@ -19,7 +19,7 @@ import (
 // logFlags are shared by the commands that read logs.
 type logFlags struct {
 	Files  []string          `arg:"" optional:"" name:"log" help:"Logs in any order, plain or gzip; - is standard input."`
-	Per    []rules.Dimension `placeholder:"WHAT" help:"Count every rule by key, route, ip or customer, in place of its own per."`
+	Per    []rules.Dimension `placeholder:"WHAT" help:"Count rules by key, route, ip or customer, in place of their own per."`
 	Format logs.Format       `placeholder:"NAME" help:"envoy, common, json, csv or timestamps. By default each file's is recognised."`
 	Column map[string]string `placeholder:"FIELD=NAME" help:"The CSV column or JSON member that holds a field, such as key=client_id."`
 	Dates  logs.Dates        `placeholder:"MEANING" help:"For ambiguous times: day-first, month-first or seconds."`

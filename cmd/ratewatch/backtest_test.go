@@ -67,6 +67,15 @@ func TestReplayUsesPlansAndChannelsAndShowsNoKey(t *testing.T) {
 	require.EqualValues(t, 1, report.Details.Lanes[1].Messages)
 }
 
+func TestReplayPerAddressLeavesARuleThatCannotCountSo(t *testing.T) {
+	stdout, stderr, err := backtestRun(t, "replay --per ip --config c.yaml", keylessLine+keylessLine, "c.yaml",
+		"rules: [{name: leaked, window: 1m, threshold: 1, distinct: network}, {name: burst, window: 1s, threshold: 1}]")
+	require.NoError(t, err)
+	require.Contains(t, stderr, "Rule leaked cannot count by ip, so it keeps its own per.")
+	require.NotContains(t, stderr, "--per ip")
+	require.Regexp(t, `burst +2 +1 +ip 192.0.2.7`, stdout)
+}
+
 func TestReplayRefuses(t *testing.T) {
 	for command, want := range map[string]string{
 		"replay --format envoy": "no request was found",
