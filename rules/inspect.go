@@ -16,6 +16,7 @@ type RuleInfo struct {
 	// Checks has one check for each level. They share the rule's name, origin, window and grouping.
 	Checks    []*Check `json:"checks"`
 	Threshold *int64   `json:"threshold,omitempty"`
+	Tiered    bool     `json:"tiered,omitempty"` // whether some subjects have thresholds of their own
 	When      When     `json:"when,omitzero"`
 	Needs     Needs    `json:"-"`
 	Matched   bool     `json:"matched"` // whether it has counted any request
@@ -28,7 +29,7 @@ func (l *limit) id() string { return strconv.FormatUint(l.checks[0].ID, 16) }
 
 func (l *limit) info() RuleInfo {
 	return RuleInfo{
-		ID: l.id(), Checks: l.checks, Threshold: l.rule.Threshold, When: l.when, Needs: l.rule.Needs(),
+		ID: l.id(), Checks: l.checks, Threshold: l.rule.Threshold, Tiered: !l.rule.Thresholds.empty(), When: l.when, Needs: l.rule.Needs(),
 		Matched: l.activity.matched.Load(), Breaches: l.activity.breaches.Load(), Doubts: l.doubts(),
 	}
 }

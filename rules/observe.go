@@ -62,7 +62,7 @@ func (e *Engine) observeGroup(g *group, r *Request, o *observation, has Dimensio
 			e.late.Add(1)
 			continue
 		}
-		m.survey.note(t.cell.Note(), m.countOf(t), o.time)
+		m.noteInSurvey(t, o)
 		if e.fleet != nil && !entry.SetChanged(m.counter, true) {
 			changed = true
 		}

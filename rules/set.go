@@ -115,8 +115,11 @@ func (e *Engine) compile(list List, from origin, accounts Accounts) []*limit {
 		}
 		l.doubts = sync.OnceValue(func() []string { return rule.doubts(accounts) })
 		l.activity = remembered(e.activities, l.activityID())
-		l.survey.forgetAfter(l.checks[0].Cooldown.Std())
 		limits[i] = l
+	}
+	// Of rules that share a survey, the shortest cooldown has the most episodes, so it is set last.
+	for _, l := range slices.SortedFunc(slices.Values(limits), func(a, b *limit) int { return cmp.Compare(b.checks[0].Cooldown, a.checks[0].Cooldown) }) {
+		l.survey.forgetAfter(l.checks[0].Cooldown.Std())
 	}
 	return limits
 }

@@ -5,11 +5,13 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"slices"
 	"sync/atomic"
 	"time"
 )
 
-// Survey is how high one rule's counts have gone, whatever its threshold.
+// Survey is how high one rule's counts have gone, whatever its threshold. For a ratio rule they are the
+// counts at which the ratio was over.
 type Survey struct {
 	Rule  RuleInfo  `json:"rule"`
 	Since time.Time `json:"since"`
@@ -24,6 +26,34 @@ type SurveyStep struct {
 	Threshold int64 `json:"threshold"`
 	Subjects  int64 `json:"subjects"` // whose count went above it
 	Alerts    int64 `json:"alerts"`
+}
+
+// WithLevels gives what each threshold would have done through all of the rule's levels. The thresholds are
+// those that put the lowest level on a step. A higher one that falls between two steps is taken as the worse.
+func (s *Survey) WithLevels() (steps []SurveyStep) {
+	lowest := maxShare
+	for _, check := range s.Rule.Checks {
+		lowest = min(lowest, check.share())
+	}
+	for _, base := range s.Steps {
+		step := SurveyStep{Threshold: (base.Threshold*int64(whole) + int64(lowest) - 1) / int64(lowest)}
+		for _, check := range s.Rule.Checks {
+			level := s.around(check.share().of(step.Threshold))
+			step.Subjects, step.Alerts = max(step.Subjects, level.Subjects), step.Alerts+level.Alerts
+		}
+		steps = append(steps, step)
+	}
+	return slices.Compact(steps)
+}
+
+func (s *Survey) around(threshold int64) SurveyStep {
+	i, exact := slices.BinarySearchFunc(s.Steps, threshold, func(step SurveyStep, threshold int64) int { return cmp.Compare(step.Threshold, threshold) })
+	above := s.Steps[min(i, len(s.Steps)-1)]
+	if exact {
+		return above
+	}
+	below := s.Steps[max(0, i-1)]
+	return SurveyStep{threshold, below.Subjects, max(below.Alerts, above.Alerts)}
 }
 
 // survey counts climbs past each rung of a ladder of counts. A cell's note holds the subject's highest
@@ -60,13 +90,31 @@ func (s *survey) forgetAfter(cooldown time.Duration) {
 	s.cooldown.Store(uint32(min(cooldown/time.Second, math.MaxInt16)))
 }
 
-func (s *survey) note(note *[4]byte, count, at int64) {
+// noteInSurvey leaves out a subject that every rule exempts, and a count whose ratio no rule would mind.
+func (m *meter) noteInSurvey(t tally, o *observation) {
+	for _, l := range m.limits {
+		switch {
+		case l.excused.cover(&o.subject):
+		case m.failing == nil:
+			m.survey.note(t.cell.Note(), t.cell.Count(), o.time)
+			return
+		case t.failing.Count() > l.rule.Ratio.Over.of(t.cell.Count()):
+			m.survey.climb(t.cell.Note(), 0, m.countOf(t), o.time) // a ratio can pass at any count
+			return
+		}
+	}
+}
+
+func (s *survey) note(note *[4]byte, count, at int64) { s.climb(note, max(0, count-1), count, at) }
+
+// climb begins new episodes for the rungs above `from` if the subject has not been at its highest for a cooldown.
+func (s *survey) climb(note *[4]byte, from, count, at int64) {
 	rung, second := rungOf(count), uint16(at/int64(time.Second))
 	for ; note[0] < rung; note[0]++ {
 		s.subjects[note[0]+1].Add(1)
 	}
-	if since := second - binary.LittleEndian.Uint16(note[2:]); uint32(since) > s.cooldown.Load() {
-		note[1] = min(note[1], rungOf(max(0, count-1)))
+	if since := second - binary.LittleEndian.Uint16(note[2:]); uint32(since) >= s.cooldown.Load() {
+		note[1] = min(note[1], rungOf(from))
 	}
 	if rung >= note[1] {
 		binary.LittleEndian.PutUint16(note[2:], second)

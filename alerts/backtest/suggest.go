@@ -20,7 +20,7 @@ func Survey(setup Setup, traffic Traffic) ([]rules.Survey, []string, error) {
 	list := slices.Clone(setup.Rules)
 	for i := range list {
 		if rule := &list[i]; rule.Distinct != 0 && (rule.Threshold == nil || *rule.Threshold < surveyedDistinct) {
-			rule.Threshold, rule.Levels = new(int64(surveyedDistinct)), nil
+			rule.Threshold = new(int64(surveyedDistinct))
 		}
 	}
 	c := newCounting(setup, list, func(rules.Reading) {})
@@ -85,12 +85,15 @@ func suggest(survey rules.Survey, alertsPerDay float64) Suggestion {
 	if check.Scope != "" {
 		s.Rule += " on " + check.Scope
 	}
-	for _, step := range survey.Steps {
+	for _, step := range survey.WithLevels() {
 		s.Steps = append(s.Steps, Step{step, float64(step.Alerts) * float64(day) / float64(span)})
 	}
-	s.Peaks = Peaks{s.peak(500), s.peak(900), s.peak(990), s.peak(999), s.peak(1000)}
+	s.Peaks = Peaks{peak(survey.Steps, 500), peak(survey.Steps, 900), peak(survey.Steps, 990), peak(survey.Steps, 999), peak(survey.Steps, 1000)}
+	if check.Ratio != 0 {
+		s.Notes = append(s.Notes, fmt.Sprintf("Only subjects and counts with over %s failing are shown.", check.Ratio))
+	}
 	if s.Subjects == 0 {
-		s.Notes = append(s.Notes, "It counted no request, so there is nothing to go by.")
+		s.Notes = append(s.Notes, "There is nothing to go by.")
 		return s
 	}
 	// From the top, since a threshold so low that alerts never resolve also gives few of them.
@@ -101,8 +104,8 @@ func suggest(survey rules.Survey, alertsPerDay float64) Suggestion {
 		s.Suggested = nil
 		s.Notes = append(s.Notes, fmt.Sprintf("It stops counting just above %d, which is too low: raise its threshold and ask again.", *limit))
 	}
-	if check.Ratio != 0 {
-		s.Notes = append(s.Notes, "These are counts of all requests, failing or not, so the ratio will give fewer alerts.")
+	if survey.Rule.Tiered {
+		s.Notes = append(s.Notes, "This is one threshold for all of the rule's subjects, as if it had no `thresholds`.")
 	}
 	if span < day-time.Hour {
 		s.Notes = append(s.Notes, fmt.Sprintf("This is %s of traffic scaled to a day, and a whole day may peak higher.", span.Round(time.Second)))
@@ -111,11 +114,11 @@ func suggest(survey rules.Survey, alertsPerDay float64) Suggestion {
 }
 
 // peak gives the lowest step that so many thousandths of the subjects stayed at or under.
-func (s *Suggestion) peak(thousandths int64) int64 {
-	for _, step := range s.Steps {
-		if (s.Subjects-step.Subjects)*1000 >= s.Subjects*thousandths {
+func peak(steps []rules.SurveyStep, thousandths int64) int64 {
+	for _, step := range steps {
+		if all := steps[0].Subjects; (all-step.Subjects)*1000 >= all*thousandths {
 			return step.Threshold
 		}
 	}
-	return s.Steps[len(s.Steps)-1].Threshold
+	return steps[len(steps)-1].Threshold
 }
