@@ -46,11 +46,11 @@ channels:
 func startShop(t *testing.T) (node *harness.Node, publish func()) {
 	node = harness.NewNode(t)
 	customers := []string{"acme", "globex", "initech", "umbrella", "hooli"}
-	plans := "fingerprint,customer,plan\n"
+	plans := []byte("fingerprint,customer,plan\n")
 	for i, customer := range customers {
-		plans += fmt.Sprintf("%s,%s,%s\n", harness.Fingerprint(customer), customer, []string{"pro", "free"}[i%2])
+		plans = fmt.Appendf(plans, "%s,%s,%s\n", harness.Fingerprint(customer), customer, []string{"pro", "free"}[i%2])
 	}
-	node.WriteFile("plans.csv", plans)
+	node.WriteFile("plans.csv", string(plans))
 	hooks := harness.ServeHooks(t, func(hook *harness.Hook) int {
 		if hook.Data.Topic == "sku.7" {
 			return http.StatusGone

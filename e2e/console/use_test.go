@@ -131,7 +131,7 @@ func TestARawKeyIsLookedUpAndForgotten(t *testing.T) {
 	b.sees(section("Counts now"), harness.Fingerprint(key), "hourly", "7 of 5", "140%")
 	b.sees("tr", "errors", "1 of 7 failing", "29%")
 	b.sees("tr", "routes", "/v1/orders/{id}", "6 of 10")
-	b.sees(section("Firing"), "7 requests")
+	b.sees(section("Firing"), "hourly", "limit 5 in 1h")
 	require.Equal(t, harness.Fingerprint(key), eval[string](b, `document.querySelector("[name=key]").value`))
 	require.NotContains(t, eval[string](b, "location.href + document.body.outerHTML")+node.Logs(), key)
 	require.Zero(t, b.asked(key))

@@ -82,7 +82,8 @@ export const subjectText = ({ customer, key, ip, route }) => [customer, key, ip,
 
 // subject shows who is counted: the best name first, as a link if there is one, and the rest beneath.
 export function subject({ customer, key, ip, route }, href) {
-  const [first, ...rest] = [customer && h("bdi", null, customer), ...(customer ? [route, ip, key] : [key, ip, route]).map((part) => part && code(part))].filter(Boolean);
+  const codes = (customer ? [route, ip, key] : [key, ip, route]).filter(Boolean).map(code);
+  const [first, ...rest] = customer ? [h("bdi", null, customer), ...codes] : codes;
   return h("div.subject", null, h(href ? "a.name" : "span.name", { href }, first ?? "All traffic"),
     rest.length > 0 && note(rest.map((part, i) => [i > 0 && " · ", part])));
 }
