@@ -31,7 +31,7 @@ const errLongLine = badLine("longer than 128 KiB")
 
 var (
 	// numberList needs brackets, or else a single line: two numbers on every line are a table, or decimal commas.
-	numberList = regexp.MustCompile(`^\s*(\[\s*(\]|[\d.]+\s*[,\]]|[\d.]+\s+\d)|[\d.]+[ \t,]+\d[\d. \t,]*\s*$|[\d.]+,\s)`)
+	numberList = regexp.MustCompile(`^\s*(\[\s*(\]|[\d.]+\s*[,\]]|[\d.]+\s+\d)|[\d.]+[ \t,]+\d[\d. \t,]*\s*$|\d*\.?\d+,\s)`)
 	objectList = regexp.MustCompile(`^\s*\[\s*\{`)
 )
 

@@ -93,6 +93,25 @@ func TestEveryFormatGivesTheSameRequest(t *testing.T) {
 	}
 }
 
+const commonText = `192.0.2.7 - - [2026-03-14T12:00:05+00:00] "GET /a HTTP/1.1" 304 - "-" "curl/8"`
+
+func TestWhatACollectorPutsBeforeALineChangesNothing(t *testing.T) {
+	for _, prefix := range []string{
+		"2026-03-14T12:00:06.1Z ", "2026-03-14T12:00:06.1Z stdout F ", "[pod/gateway-1/proxy] ", "proxy-1  | ", "Mar 14 12:00:06 web1 proxy[17]: ",
+	} {
+		for _, line := range []string{envoyText, istioText, vhostText, commonText} {
+			require.Equal(t, readOne(t, Options{}, line), readOne(t, Options{}, prefix+line), prefix+line)
+		}
+	}
+}
+
+func TestForwardedForInPlaceOfTheAddress(t *testing.T) {
+	for _, list := range []string{"203.0.113.9, ", "198.51.100.1,203.0.113.9,"} {
+		require.Equal(t, readOne(t, Options{}, commonText), readOne(t, Options{}, list+commonText))
+		require.Equal(t, "203.0.113.9", readOne(t, with(t, "trusted_hops: 1"), list+commonText).Address.String())
+	}
+}
+
 func TestSettingsApplyAsTheyDoLive(t *testing.T) {
 	const nginx = `10.0.0.1 - jo smith [14/Mar/2026:12:00:05 +0000] "GET /caf\xC3\xA9/x HTTP/1.1" 200 1 "-" "-" "198.51.100.1, 203.0.113.9"`
 	options := with(t, `{key: {from: [basic], secret: pepper}, trusted_hops: 1, routes: ["/café/{item}"]}`)

@@ -20,9 +20,8 @@ var unescape = strings.NewReplacer(`\x`, "%", `\"`, "%22", `\\`, "%5C")
 //	[time] "request" status ... received sent duration upstream-time "forwarded-for" "agent" "id" "host" "upstream"
 //	  cluster upstream-local downstream-local downstream-remote server-name route
 func (l *layout) envoyLine(line string, into entry) error {
-	stamped, opens := strings.CutPrefix(line, "[")
-	rest, ok := request(stamped, into)
-	if !opens || !ok {
+	prefix, rest, ok := request(line, into)
+	if !ok || prefix != "" && !hasFlags(rest) {
 		return errNotEnvoy
 	}
 	if !l.Needs.Has(rules.NeedsAddress | rules.NeedsHost | rules.NeedsRoute) {
@@ -51,22 +50,21 @@ func (l *layout) envoyLine(line string, into entry) error {
 	return nil
 }
 
+// hasFlags tells the fields after Envoy's status from the common format's, which are a size and then quotes or nothing.
+func hasFlags(rest string) bool {
+	flags, rest := token(rest)
+	return flags != "" && !isDigit(flags[0]) && rest != "" && rest[0] != '"' && strings.Contains(rest, `" "`)
+}
+
 // commonLine reads the common format and those that extend it:
 //
 //	virtual-host? address identity user [time] "request" status bytes "referer" "agent" "forwarded-for"
 func (l *layout) commonLine(line string, into entry) error {
-	who, stamped, _ := strings.Cut(line, " [")
-	rest, ok := request(stamped, into)
-	if !ok {
+	who, rest, ok := request(line, into)
+	if !ok || who == "" {
 		return errNotCommon
 	}
-	address, who := token(who)
-	identity, user := token(who)
-	if identity != "-" && filter.ParseAddress(identity).IsValid() {
-		into[hostField], address = address, identity
-		_, user = token(user)
-	}
-	into[addressField], into[userField] = address, given(strings.Trim(user, `"`))
+	client(strings.TrimSuffix(who, " "), into)
 	if strings.Contains(into[requestField], `\`) {
 		into[requestField] = unescape.Replace(into[requestField])
 	}
@@ -79,15 +77,50 @@ func (l *layout) commonLine(line string, into entry) error {
 	return nil
 }
 
-// request reads the part that the two formats share: time] "request" status
-func request(text string, into entry) (rest string, ok bool) {
-	if into[timeField], rest, ok = strings.Cut(text, "] "); !ok || !strings.HasPrefix(rest, `"`) {
-		return "", false
+// client reads what comes before the common format's time. The address is the last word before the identity,
+// which is nearly always a dash.
+func client(who string, into entry) {
+	front, user, dashed := strings.Cut(who, " - ")
+	if !dashed {
+		front, user = token(who)
+		_, user = token(user)
 	}
-	into[requestField], rest = token(rest)
+	into[addressField], into[userField] = front, given(strings.Trim(user, `"`))
+	last := strings.LastIndexAny(front, " ,")
+	if last < 0 {
+		return
+	}
+	before := strings.TrimRight(front[:last+1], " ")
+	switch into[addressField] = front[last+1:]; {
+	case !filter.ParseAddress(into[addressField]).IsValid():
+		into[addressField], _ = token(front)
+	case strings.HasSuffix(before, ","):
+		into[forwardedField] = front
+	default:
+		if host := before[strings.LastIndexByte(before, ' ')+1:]; isVirtualHost(host) {
+			into[hostField] = host
+		}
+	}
+}
+
+// isVirtualHost tells a name, with its port or without, from the end of a collector's prefix.
+func isVirtualHost(word string) bool {
+	return len(word) > 1 && strings.Count(word, ":") <= 1 && !strings.ContainsAny(word[len(word)-1:], ":]|")
+}
+
+// request reads the part that the two formats share: [time] "request" status. What comes before it is the common
+// format's client, or a prefix from kubectl, Docker or syslog, or both.
+func request(line string, into entry) (before, rest string, ok bool) {
+	end := strings.Index(line, `] "`)
+	start := strings.LastIndexByte(line[:max(0, end)], '[')
+	if start < 0 {
+		return "", "", false
+	}
+	into[timeField] = line[start+1 : end]
+	into[requestField], rest = token(line[end+2:])
 	status, rest := token(rest)
 	into[statusField] = given(status)
-	return rest, status == "-" || status != "" && isDigit(status[0])
+	return line[:start], rest, status == "-" || status != "" && isDigit(status[0])
 }
 
 // token takes a word, or the text between quotes. Envoy escapes nothing, so only a quote before a space closes.
