@@ -36,7 +36,7 @@ func TestEnvoyDemo(t *testing.T) {
 			})
 			return match[len(match)-1]
 		}
-		addresses := []string{await(`Envoy +http://(\S+)\n`), await(`Console +http://(\S+)\n`)}
+		addresses := []string{await(`Envoy +http://(\S+)\n`), await(`Console +http://(\S+)/#token=`)}
 		t.Cleanup(func() {
 			left, err := filepath.Glob(filepath.Join(temp, "ratewatch-*", "*"))
 			require.NoError(t, err)

@@ -16,21 +16,7 @@ import (
 	"github.com/ratewatch/ratewatch/e2e/load"
 )
 
-// dataFile finds the one file in the node's data that matches a pattern.
-func (w *watch) dataFile(pattern string) string {
-	paths, err := filepath.Glob(filepath.Join(w.DataDir, pattern))
-	require.NoError(w.t, err)
-	require.Len(w.t, paths, 1)
-	return paths[0]
-}
-
-// restart stops the node, lets between run, and starts it again before a new Envoy.
-func (w *watch) restart(between func()) *harness.Envoy {
-	require.NoError(w.t, w.Stop())
-	between()
-	w.Start()
-	return w.StartEnvoy()
-}
+func (w *watch) database() string { return filepath.Join(w.DataDir, "ratewatch.db") }
 
 func TestRestartCarriesOnCountsAndOpenAlerts(t *testing.T) {
 	t.Parallel()
@@ -38,10 +24,12 @@ func TestRestartCarriesOnCountsAndOpenAlerts(t *testing.T) {
 rules:
   - {name: daily, window: 24h, threshold: 11}
   - {name: short, window: 10s, threshold: 10, cooldown: 1s}`)
-	w.use(w.StartEnvoy(), 11, "offender")
+	envoy := w.StartEnvoy()
+	w.use(envoy, 11, "offender")
 	fired := w.requireFired(keyAlert("short", "offender", 11))[0]
 
-	w.use(w.restart(func() {}), 1, "offender")
+	w.Restart()
+	w.use(envoy, 1, "offender")
 	resolved := w.hooks.Await(1, harness.Resolved)[0]
 	require.Equal(t, fired.Data.ID, resolved.Data.ID)
 	require.Equal(t, "recovered", resolved.Data.Reason)
@@ -62,12 +50,12 @@ func TestDamagedSnapshotCostsTheCountsAndNothingElse(t *testing.T) {
 			w.use(envoy, 5, "forgotten")
 			w.requireFired(keyAlert("limit", "open", 6))
 
-			envoy = w.restart(func() {
-				path := w.dataFile("counts")
-				snapshot, err := os.ReadFile(path)
-				require.NoError(t, err)
-				require.NoError(t, os.WriteFile(path, damage(snapshot), 0o600))
-			})
+			require.NoError(t, w.Stop())
+			path := filepath.Join(w.DataDir, "counts")
+			snapshot, err := os.ReadFile(path)
+			require.NoError(t, err)
+			require.NoError(t, os.WriteFile(path, damage(snapshot), 0o600))
+			w.Start()
 			require.Regexp(t, `(WARN|ERROR).*snapshot`, w.Log())
 			w.use(envoy, 6, "open")
 			w.use(envoy, 5, "forgotten")
@@ -99,7 +87,7 @@ func TestAlertsWaitWhileTheDatabaseIsLocked(t *testing.T) {
 	t.Parallel()
 	w := startWatch(t, hourlyLimit(2))
 	w.requireRidesOut("locked", func() func() {
-		database, err := sql.Open("sqlite", w.dataFile("*.db")+"?_txlock=immediate&_pragma=busy_timeout(60000)")
+		database, err := sql.Open("sqlite", w.database()+"?_txlock=immediate&_pragma=busy_timeout(60000)")
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = database.Close() })
 		lock, err := database.Begin()

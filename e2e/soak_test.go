@@ -103,7 +103,7 @@ func (w *watch) footprint() map[string]int {
 	var goroutines, disk int
 	_, err := fmt.Fscanf(strings.NewReader(w.Get("/debug/pprof/goroutine?debug=1")), "goroutine profile: total %d", &goroutines)
 	require.NoError(w.t, err)
-	files, err := filepath.Glob(w.dataFile("*.db") + "*")
+	files, err := filepath.Glob(w.database() + "*")
 	require.NoError(w.t, err)
 	for _, file := range files {
 		info, err := os.Stat(file)

@@ -106,12 +106,13 @@ func BenchmarkStorm(b *testing.B) {
 		tally.Add(number(hook), hook)
 		return http.StatusOK
 	}).Channel())
-	call, start := node.Record("--intake", "access-log"), time.Now()
+	call := node.Record("--intake", "access-log")
+	before, start := harness.UsageOf(b, node.PID()), time.Now()
 	raiseBulk(b, node, call)
 	tally.Await(*alertCount)
 	report(b, float64(*alertCount)/tally.Last().Sub(start).Seconds(), "alerts/s")
 	usage := harness.UsageOf(b, node.PID())
-	report(b, micros(usage.CPU)/float64(*alertCount), "µs/alert")
+	report(b, micros(usage.CPU-before.CPU)/float64(*alertCount), "µs/alert")
 	reportMemory(b, usage.Peak)
 }
 

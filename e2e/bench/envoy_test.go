@@ -55,7 +55,6 @@ func (p *proxy) bareConfig() *harness.EnvoyConfig {
 func (p *proxy) run(b *testing.B, config *harness.EnvoyConfig, serverPIDs []int) proxyCost {
 	config.Prefix = harness.OnCore(b, measuredCore)
 	envoy := config.Start()
-	defer envoy.Kill()
 	traffic := load.HTTP{Address: envoy.Address, Connections: 64, Request: load.Requests(load.Standard(*keyCount))}
 	send := func(count int) cost {
 		spent := measure(b, []int{envoy.PID()}, func() (load.Result, error) { return traffic.Run(b.Context(), count) })

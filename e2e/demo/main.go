@@ -48,7 +48,7 @@ func play(s *session, stay time.Duration) {
 	})
 	node := harness.StartNode(s, "rules: ["+rule+"]"+webhook.Channel())
 	envoy := node.StartEnvoy()
-	s.Logf("\n  Envoy    http://%s\n  Console  http://%s\n  Token    %s\n  Rule     %s\n", envoy.Address, node.Admin, node.Token(), rule)
+	s.Logf("\n  Envoy    http://%s\n  Console  http://%s/#token=%s\n  Rule     %s\n", envoy.Address, node.Admin, node.Token(), rule)
 
 	say(s, "%d keys are sending 5 requests a second each.", len(wellBehaved))
 	for _, key := range wellBehaved {
@@ -64,7 +64,7 @@ func play(s *session, stay time.Duration) {
 	if !pause(s.ctx, time.Minute, resolved) {
 		s.Fatalf("the alert did not resolve")
 	}
-	say(s, "ratewatch has seen %d requests, and held up none.", node.Requests())
+	say(s, "ratewatch has seen %d requests. Envoy never waits for it.", node.Requests())
 
 	s.Logf("\nGo over the limit yourself:\n\n  curl -H 'x-api-key: my-key' 'http://%s/orders/[1-50]'\n", envoy.Address)
 	s.Logf("The demo ends in %s, or on Ctrl-C.", stay)
