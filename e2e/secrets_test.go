@@ -48,7 +48,7 @@ rules:
 		for i, hook := range w.hooks.Await(3, harness.Firing) {
 			outputs[fmt.Sprint("webhook ", i)] = string(hook.Body)
 		}
-		for _, path := range []string{"/metrics", "/v1/deliveries", "/v1/alerts", "/v1/rules", "/v1/status"} {
+		for _, path := range []string{"/metrics", "/v1/deliveries", "/v1/alerts", "/v1/top", "/v1/status"} {
 			outputs[path] = w.Get(path)
 		}
 		if intake == extProc {
