@@ -43,7 +43,7 @@ func (r *Reader) Read(f *Filter, sources Sources, needs rules.Needs, raw *Raw, i
 	key := r.findKey(f, sources, raw)
 	into.Key = f.Fingerprint(key)
 	into.Method = raw.Method
-	if into.ID = raw.ID; len(raw.ID) > maxRequestID || !printable(raw.ID) || holdsKey(raw.ID, key) {
+	if into.ID = raw.ID; len(raw.ID) > maxRequestID || !printable(raw.ID) || raw.ID == key || holdsKey(raw.ID, key) {
 		into.ID = ""
 	}
 	if needs.Has(rules.NeedsAddress) {

@@ -1,6 +1,7 @@
 package filter_test
 
 import (
+	"math/rand/v2"
 	"net/netip"
 	"path"
 	"strings"
@@ -44,6 +45,8 @@ func TestFolding(t *testing.T) {
 	for _, kept := range []string{
 		"/", "/v1/orders", "/v2.1/oauth2/token", "/apis/v1beta1/i18n", "/.well-known/openid-configuration", "/robots.txt",
 		"/google.firestore.v1.Firestore/BatchGetDocuments", "/s3/ListObjectsV2", "/users/me:setIamPolicy", "/feed", "/$metadata",
+		"/xmlrpc.php", "/.well-known/jwks.json", "/apis/rbac.authorization.k8s.io/v1", "/js/jquery.min.js", "/uzytkownicy/zamowienia",
+		"/getUserByID", "/GET_CUSTOMER_ORDERS", "/grpc.health.v1.Health/Check",
 	} {
 		require.Equal(t, kept, read(f, filter.Raw{Target: kept + "?k=v"}).Route)
 	}
@@ -57,12 +60,37 @@ func TestFolding(t *testing.T) {
 	require.Equal(t, strings.Repeat("/a", 10)+"/...", read(f, filter.Raw{Target: strings.Repeat("/a", 5000)}).Route)
 }
 
+// A token in a path may be a secret, and some tokens have no digits by chance.
+func TestRandomTokensAreFolded(t *testing.T) {
+	const base62 = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	f, random := load(t, ""), rand.New(rand.NewPCG(1, 2))
+	for _, c := range []struct {
+		alphabet     string
+		length, most int // kept, of 10,000
+	}{{base62, 14, 150}, {base62, 20, 10}, {base62, 24, 5}, {base62, 32, 0}, {base62 + "-_", 22, 20}, {base62[:52], 32, 2}} {
+		kept, token := 0, make([]byte, c.length)
+		for range 10_000 {
+			for i := range token {
+				token[i] = c.alphabet[random.IntN(len(c.alphabet))]
+			}
+			if read(f, filter.Raw{Target: "/reset/" + string(token)}).Route != "/reset/{id}" {
+				kept++
+			}
+		}
+		require.LessOrEqual(t, kept, c.most, "%+v", c)
+	}
+}
+
 func TestAKeyIsNotShownWhereAClientRepeatsIt(t *testing.T) {
 	raw := headers("x-api-key:open-sesame")
 	raw.Target, raw.ID = "/keys/open-sesame", "id-open-sesame"
 	request := read(load(t, ""), raw)
 	require.Equal(t, "/keys/{id}", request.Route)
 	require.Empty(t, request.ID)
+
+	raw = headers("x-api-key:short")
+	raw.ID = "short"
+	require.Empty(t, read(load(t, ""), raw).ID)
 }
 
 func TestRoutePrecedence(t *testing.T) {
