@@ -14,10 +14,7 @@ func (r *Reader) findKey(f *Filter, sources Sources, raw *Raw) string {
 		var key string
 		switch source.Kind {
 		case FromHeader:
-			key = firstValue(raw.Headers, source.Name)
-			if scheme, rest := cutScheme(key); rest != "" && (source.Name == "authorization" || strings.EqualFold(scheme, "bearer")) {
-				key = rest
-			}
+			key = withoutScheme(firstValue(raw.Headers, source.Name), source.Name == "authorization")
 		case FromBearer:
 			key = credentials(raw.Headers, "bearer")
 		case FromBasic:
@@ -40,6 +37,17 @@ func (r *Reader) findKey(f *Filter, sources Sources, raw *Raw) string {
 		}
 	}
 	return ""
+}
+
+// Bare gives a key that someone typed or pasted as it would be read from a header.
+func Bare(text string) string { return unquote(withoutScheme(strings.TrimSpace(text), false)) }
+
+// withoutScheme takes off Bearer, which alone is no key, or if asked any scheme.
+func withoutScheme(value string, anyScheme bool) string {
+	if scheme, rest := cutScheme(value); anyScheme && rest != "" || strings.EqualFold(scheme, "bearer") {
+		return rest
+	}
+	return value
 }
 
 // firstValue gives a header's first value that is not empty, whether repeats came apart or joined.
@@ -92,10 +100,25 @@ func (r *Reader) parameter(target, name string) string {
 		var pair string
 		pair, query = cut(query, '&')
 		if found, value := cut(pair, '='); value != "" && unescape(&r.name, found, ' ') == name {
-			return unescape(&r.key, value, ' ')
+			return r.withPluses(unquote(trim(unescape(&r.key, value, ' '))))
 		}
 	}
 	return ""
+}
+
+// withPluses gives one subject whether or not the API reads + as a space. It keeps the +, since base64 keys
+// have those, and clients often leave them unescaped.
+func (r *Reader) withPluses(key string) string {
+	if strings.IndexByte(key, ' ') < 0 {
+		return key
+	}
+	r.key = append(r.key[:0], key...)
+	for i, c := range r.key {
+		if c == ' ' {
+			r.key[i] = '+'
+		}
+	}
+	return stringOf(r.key)
 }
 
 func (r *Reader) cookie(headers []Header, name string) string {

@@ -61,6 +61,8 @@ func TestOneCredentialIsOneSubject(t *testing.T) {
 		headers("authorization:basic " + strings.TrimRight(basic(key+":"), "=")),
 		headers("cookie:a=b; sid=" + key + "; sid=other"),
 		headers("cookie:xsid=other", `cookie:sid="k%2b1%2F%C3%A9="`),
+		{Target: "/a?api_key=k+1/%C3%A9="},
+		{Target: "/a?api_key=+k%201/%C3%A9=+"},
 		{Target: "/a?api_key=k%2B1/%c3%a9=#api_key=other"},
 		{Target: "/a?my_api_key=other&api_key=&api%5Fkey=%6b%2B1%2Fé%3D&api_key=other"},
 	} {
@@ -78,6 +80,7 @@ func TestNoKey(t *testing.T) {
 		headers("x-api-key: ", "x-other:a"),
 		headers(`x-api-key:""`),
 		headers("authorization:Bearer"),
+		headers("x-api-key:Bearer "),
 		headers("authorization:Bearerabc"),
 		headers("authorization:Digest abc"),
 		headers("authorization:Basic !!!"),
@@ -94,7 +97,7 @@ func TestQueryKeyAgreesWithNetURL(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		key := rapid.String().Filter(func(s string) bool { return s == strings.Trim(s, " \t\"") }).Draw(t, "key")
 		query := url.Values{"api_key": {key}, "a" + rapid.String().Draw(t, "name") + "z": {rapid.String().Draw(t, "value")}}
-		require.Equal(t, f.Fingerprint(key), read(f, filter.Raw{Target: "/?" + query.Encode()}).Key)
+		require.Equal(t, f.Fingerprint(strings.ReplaceAll(key, " ", "+")), read(f, filter.Raw{Target: "/?" + query.Encode()}).Key)
 	})
 }
 

@@ -95,7 +95,9 @@ func ParseSources(text string) (Sources, error) {
 		text = "[" + text + "]"
 	}
 	var sources Sources
-	if err := strict.Decode([]byte(text), &sources, nil); err != nil {
+	if err := strict.Decode([]byte(text), &sources, nil); errors.Is(err, errSource) {
+		return nil, errSource // the line and the place are those of text that the user never wrote
+	} else if err != nil {
 		return nil, err
 	}
 	return sources, nil

@@ -159,7 +159,7 @@ func (s *server) usage(ctx context.Context, subjects map[string][]rules.Subject)
 
 // Fingerprint implements status.Node.
 func (s *server) Fingerprint(key string) rules.Key {
-	return filter.New(s.current.Load().Filter).Fingerprint(key)
+	return filter.New(s.current.Load().Filter).Fingerprint(filter.Bare(key))
 }
 
 // Surveys implements status.Node.

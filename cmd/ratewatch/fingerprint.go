@@ -36,7 +36,7 @@ func (c *fingerprintCommand) Run(app *app) error {
 	line := 1
 	for ; lines.Scan(); line++ {
 		shown := ""
-		if key := reader.Fingerprint(strings.TrimSpace(lines.Text())); key != 0 {
+		if key := reader.Fingerprint(filter.Bare(lines.Text())); key != 0 {
 			shown = key.String()
 		}
 		fmt.Fprintf(out, format, shown)
