@@ -37,7 +37,7 @@ type Cell struct {
 // Every cell begins with a note for the caller's own use.
 const noteSize = 4
 
-// Note gives four bytes that the caller may keep with the counts. They start as zero.
+// Note gives four bytes that the caller may keep with the counts. They start as zero, after a restart too.
 func (c Cell) Note() *[noteSize]byte { return (*[noteSize]byte)(c.data) }
 
 // Count is the count in the window that ends at the cell's own latest time.

@@ -160,7 +160,7 @@ func (t *Table) restore(stored Stored, byHash map[uint64]*Counter, now int64) {
 		data := piece[shareHeader:]
 		if counter := byHash[hash]; counter != nil && (Cell{&counter.Spec, data}).wellFormed() {
 			if cell := entry.ensure(counter, len(data)); len(cell.data) == len(data) {
-				copy(cell.data, data)
+				copy(cell.data[noteSize:], data[noteSize:])
 			}
 		}
 	}

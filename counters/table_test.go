@@ -186,6 +186,22 @@ func TestSnapshotRestoresCountsTiersAndWriter(t *testing.T) {
 	require.EqualValues(t, 8, countOf(longOnly, longOnly.Counter(oneHour), 7))
 }
 
+func TestNotesStartAfreshAfterASnapshot(t *testing.T) {
+	table := counters.NewTable(100)
+	entry := table.Lock(counters.ID{}, start)
+	cell, _ := entry.Add(table.Counter(oneHour), start, 9)
+	*cell.Note() = [4]byte{1, 2, 3, 4}
+	entry.Unlock()
+
+	restored, _, err := restore(snapshot(t, table, 0), 100)
+	require.NoError(t, err)
+	entry = restored.Lock(counters.ID{}, start)
+	defer entry.Unlock()
+	cell = entry.Cell(restored.Counter(oneHour))
+	require.EqualValues(t, 9, cell.Count())
+	require.Zero(t, *cell.Note())
+}
+
 func smallSnapshot(t testing.TB) []byte {
 	table := counters.NewTable(100)
 	add(table, table.Counter(oneHour), 1, start, 9, false)
