@@ -40,6 +40,9 @@ func Decode(text []byte, into Validator, lookup func(name string) (string, bool)
 	return d.place(into.Validate())
 }
 
+var syntaxErrors = strings.NewReplacer("yaml: ", "",
+	"cannot start any token", "cannot start any token; indent with spaces, not tabs, and quote a value that begins with @, % or `")
+
 // parse gives nil for a text with no document.
 func parse(text []byte) (*yaml.Node, error) {
 	var root *yaml.Node
@@ -49,7 +52,7 @@ func parse(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, errors.New(syntaxErrors.Replace(err.Error()))
 		case document.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return nil, &Error{Line: document.Line, Err: errors.New("a second document: keep everything in one")}
@@ -148,7 +151,7 @@ func (d *decoder) list(node *yaml.Node, into reflect.Value, path string) error {
 func (d *decoder) object(node *yaml.Node, into reflect.Value, path string) error {
 	fields := map[string]reflect.Value{}
 	collectFields(into, fields)
-	return d.pairs(node, path, func(key, value *yaml.Node, path string) error {
+	return d.pairs(node, path, nil, func(key, value *yaml.Node, path string) error {
 		field, known := fields[key.Value]
 		if !known {
 			names := strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
@@ -171,7 +174,7 @@ func collectFields(from reflect.Value, fields map[string]reflect.Value) {
 
 func (d *decoder) table(node *yaml.Node, into reflect.Value, path string) error {
 	into.Set(reflect.MakeMap(into.Type()))
-	return d.pairs(node, path, func(key, value *yaml.Node, path string) error {
+	return d.pairs(node, path, nil, func(key, value *yaml.Node, path string) error {
 		name, item := reflect.New(into.Type().Key()).Elem(), reflect.New(into.Type().Elem()).Elem()
 		if err := d.scalar(key, name); err != nil {
 			return &Error{Line: key.Line, Err: err} // without the path, which repeats a name that may be a secret
@@ -184,8 +187,8 @@ func (d *decoder) table(node *yaml.Node, into reflect.Value, path string) error 
 	})
 }
 
-// pairs visits a mapping, beginning with what it merges in so that its own fields win.
-func (d *decoder) pairs(node *yaml.Node, path string, visit func(key, value *yaml.Node, path string) error) error {
+// pairs visits a mapping, and then what it merges in. A field that is already set is passed over whole.
+func (d *decoder) pairs(node *yaml.Node, path string, set map[string]int, visit func(key, value *yaml.Node, path string) error) error {
 	if node.Kind != yaml.MappingNode {
 		return errors.New("want fields, written as name: value")
 	}
@@ -193,26 +196,31 @@ func (d *decoder) pairs(node *yaml.Node, path string, visit func(key, value *yam
 		return fmt.Errorf("nested more than %d deep", maxDepth)
 	}
 	defer func() { d.depth-- }()
-	seen := map[string]int{}
+	var merged *yaml.Node
+	seen := map[string]int{} // lines, by field
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := pair[0], pair[1]
 		inner := strings.TrimPrefix(path+"."+key.Value, ".")
 		if line, twice := seen[key.Value]; twice {
 			return &Error{Path: inner, Line: key.Line, Err: fmt.Errorf("already set on line %d", line)}
 		}
-		seen[key.Value], d.lines[inner] = key.Line, key.Line
-		var err error
+		seen[key.Value] = key.Line
 		switch {
-		case key.ShortTag() != "!!merge":
-			err = visit(key, value, inner)
-		case len(seen) > 1 || value.Kind != yaml.AliasNode:
-			err = errors.New("<< must come first and name one earlier anchor")
-		default:
-			err = d.pairs(value.Alias, path, visit)
-		}
-		if err != nil {
-			return err
+		case key.ShortTag() == "!!merge":
+			if len(seen) > 1 || value.Kind != yaml.AliasNode {
+				return errors.New("<< must come first and name one earlier anchor")
+			}
+			merged = value.Alias
+		case set[key.Value] == 0:
+			d.lines[inner] = key.Line
+			if err := visit(key, value, inner); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	if merged == nil {
+		return nil
+	}
+	maps.Copy(seen, set)
+	return d.pairs(merged, path, seen, visit)
 }

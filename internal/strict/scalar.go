@@ -13,8 +13,9 @@ import (
 )
 
 var (
-	variable = regexp.MustCompile(`\$?\$\{[A-Za-z_]\w*\}`)
-	errUnset = errors.New("is not set")
+	variable    = regexp.MustCompile(`\$?\$\{([A-Za-z_]\w*\})?`)
+	errVariable = errors.New("write a variable as ${NAME}, with no default, or $${ for the text ${")
+	errUnset    = errors.New("is not set")
 )
 
 func (d *decoder) scalar(node *yaml.Node, into reflect.Value) error {
@@ -56,6 +57,10 @@ func (d *decoder) expand(text string) (expanded string, err error) {
 	expanded = variable.ReplaceAllStringFunc(text, func(use string) string {
 		if strings.HasPrefix(use, "$$") {
 			return use[1:]
+		}
+		if use == "${" {
+			err = errVariable // left as it is, ${TOKEN:-} would be a secret that anyone can read
+			return ""
 		}
 		name := use[2 : len(use)-1]
 		value, set := d.lookup(name)

@@ -18,6 +18,7 @@ type document struct {
 	Tags  []string         `yaml:"tags"`
 	Sizes map[string]int64 `yaml:"sizes"`
 	Parts []document       `yaml:"parts"`
+	Inner *document        `yaml:"inner"`
 }
 
 func (d *document) Validate() error {
@@ -52,12 +53,14 @@ parts:
 
 func TestErrorsNameTheLineAndField(t *testing.T) {
 	for text, want := range map[string]string{
-		"name: a\nnmae: b":                      "line 2: nmae: unknown field; the fields here are name, on, parts, size, sizes, tags, wait",
+		"name: a\nnmae: b":                      "line 2: nmae: unknown field; the fields here are inner, name, on, parts, size, sizes, tags, wait",
 		"name: a\nname: b":                      "line 2: name: already set on line 1",
 		"parts:\n- {}\n- on: true\n  name: bad": "line 4: parts[1].name: is bad",
 		"\nsize: 1.5":                           `line 2: size: "1.5" is not a whole number in range`,
 		"on: perhaps":                           `line 1: on: "perhaps" is neither true nor false`,
 		"name: ${UNSET}":                        "line 1: name: the environment variable UNSET is not set",
+		"name: ${SET:-canary}":                  "line 1: name: write a variable as ${NAME}, with no default, or $${ for the text ${",
+		"parts:\n\t- {}":                        "line 2: found character that cannot start any token; indent with spaces, not tabs, and quote a value that begins with @, % or `",
 		"name: {id}":                            "line 1: name: want a single value; put it in quotes if it has braces or brackets",
 		"parts: {name: a}":                      "line 1: parts: want a list, with each item after a dash or all in [brackets]",
 		"name: a\n---\nname: b":                 "line 2: a second document: keep everything in one",
@@ -65,6 +68,15 @@ func TestErrorsNameTheLineAndField(t *testing.T) {
 	} {
 		require.EqualError(t, strict.Decode([]byte(text), new(document), environment), want)
 	}
+}
+
+func TestAFieldReplacesTheWholeOfAMergedOne(t *testing.T) {
+	var got document
+	require.NoError(t, strict.Decode([]byte(`parts:
+  - &first {name: a, size: 1, inner: {name: b, on: true}}
+  - &second {<<: *first, size: ~}
+  - {<<: *second, inner: {name: c}}`), &got, nil))
+	require.Equal(t, document{Name: "a", Inner: &document{Name: "c"}}, got.Parts[2])
 }
 
 func TestLenientFieldsKeepAnUnsetVariableAsWritten(t *testing.T) {
