@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"os"
 	"os/signal"
@@ -92,12 +91,7 @@ func (s *server) reloadOnChange(ctx context.Context, w *watcher) {
 	}
 }
 
-var errEmpty = errors.New("the file is empty, as a write that failed would leave it; for the defaults, write {}")
-
 func (s *server) reload() error {
-	if file := stampOf(s.ConfigPath); file != (stamp{}) && file.size == 0 {
-		return errEmpty
-	}
 	ready, err := config.Prepare(s.ConfigPath)
 	if err != nil {
 		return err

@@ -45,7 +45,13 @@ func (c *checkCommand) Run(app *app) error {
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", rule.Name, level.AlertsOn, level.Lane, cmp.Or(strings.Join(heard, ", "), "only the log and console"))
 		}
 	}
-	return table.Flush()
+	err = table.Flush()
+	for _, rule := range report.Rules {
+		for _, doubt := range rule.Doubts {
+			fmt.Fprintln(app.stderr, doubt)
+		}
+	}
+	return err
 }
 
 func check(path string) (report checkReport, err error) {

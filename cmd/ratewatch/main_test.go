@@ -17,6 +17,19 @@ func TestFingerprintKeepsALineForEachLine(t *testing.T) {
 	require.NotContains(t, stdout, "9f86d081884c7d65")
 }
 
+func TestFingerprintReadsAKeyAsTrafficIsRead(t *testing.T) {
+	stdout, _, err := backtestRun(t, "fingerprint", "\"test\"\nBearer test\n")
+	require.NoError(t, err)
+	require.Equal(t, "sha256:9f86d081884c7d65\nsha256:9f86d081884c7d65\n", stdout)
+}
+
+func TestCheckWarnsOfAPlanThatTheTableLacks(t *testing.T) {
+	_, stderr, err := backtestRun(t, "check c.yaml", "", "p.csv", "key,customer,plan\n9f86d081884c7d65,acme,pro\n",
+		"c.yaml", "plans: p.csv\nrules: [{name: r, window: 1s, threshold: 5, thresholds: {plan: {por: 50}}}]")
+	require.NoError(t, err)
+	require.Contains(t, stderr, "por")
+}
+
 func TestCheckSaysWhatEachRuleDoes(t *testing.T) {
 	stdout, _, err := backtestRun(t, "check c.yaml", "", "c.yaml", `
 rules: [{name: guessing, window: 1m, threshold: 50, per: [ip], when: {status: [401]}, levels: [{at: 80%}, {at: 100%, lane: critical}]}]

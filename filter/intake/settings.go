@@ -55,6 +55,9 @@ func ParseEndpoint(text string) (Endpoint, error) {
 		if path = strings.TrimPrefix(path, "//"); path == "" || len(path) > maxSocketPath {
 			return Endpoint{}, fmt.Errorf("want a socket path of 1 to %d bytes after unix", maxSocketPath)
 		}
+		if path[0] != '/' && path[0] != '@' {
+			return Endpoint{}, errors.New("want the socket's whole path, such as unix:/run/ratewatch/grpc.sock, since Envoy runs in another folder")
+		}
 		return Endpoint{Socket: path}, nil
 	}
 	host, digits, splitErr := net.SplitHostPort(text)

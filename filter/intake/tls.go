@@ -16,7 +16,7 @@ import (
 // credentials reads the files now and at each handshake. Halfway through a rotation they may not fit
 // together, and then the last good ones serve.
 func (t *TLS) credentials(log *slog.Logger) (credentials.TransportCredentials, error) {
-	first, err := t.load()
+	first, err := t.Load()
 	if err != nil {
 		return nil, err
 	}
@@ -26,7 +26,7 @@ func (t *TLS) credentials(log *slog.Logger) (credentials.TransportCredentials, e
 	return credentials.NewTLS(&tls.Config{
 		MinVersion: tls.VersionTLS12,
 		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-			if fresh, err := t.load(); err != nil {
+			if fresh, err := t.Load(); err != nil {
 				warn.Do(func() { log.Warn("keeping the last good TLS files", "error", err) })
 			} else {
 				current.Store(fresh)
@@ -36,7 +36,8 @@ func (t *TLS) credentials(log *slog.Logger) (credentials.TransportCredentials, e
 	}), nil
 }
 
-func (t *TLS) load() (*tls.Config, error) {
+// Load reads the files.
+func (t *TLS) Load() (*tls.Config, error) {
 	pair, err := tls.LoadX509KeyPair(t.Cert, t.Key)
 	if err != nil {
 		return nil, fmt.Errorf("tls.cert and tls.key: %w", err)

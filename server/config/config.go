@@ -87,7 +87,7 @@ func defaults() *Config {
 // Validate blames the first field that is wrong.
 func (c *Config) Validate() error {
 	for _, check := range []func() error{
-		c.Intake.Validate, c.validateServer, c.Filter.Validate, c.Dispatch.Validate, c.validateChannels, c.validateRules, c.validateFleet,
+		c.Intake.Validate, c.validateServer, c.validateAddresses, c.Filter.Validate, c.Dispatch.Validate, c.validateChannels, c.validateRules, c.validateFleet,
 	} {
 		if err := check(); err != nil {
 			return err
@@ -114,6 +114,19 @@ func (c *Config) validateServer() error {
 		return strict.Errorf("max_subjects", "must be from %d to %d", counters.MinSubjects, maxMaxSubjects)
 	case c.MaxOpenAlerts < 1:
 		return strict.Errorf("max_open_alerts", "must be 1 or more")
+	}
+	return nil
+}
+
+func (c *Config) validateAddresses() error {
+	listen, _ := c.Intake.Endpoint() // validated before
+	taken := map[intake.Endpoint]string{listen: "listen"}
+	for _, field := range []struct{ name, address string }{{"admin", c.Admin}, {"public", c.Public}} {
+		at, _ := intake.ParseEndpoint(field.address)
+		if other := taken[at]; other != "" && at.Port != 0 {
+			return strict.Errorf(field.name, "%s has this address too", other)
+		}
+		taken[at] = field.name
 	}
 	return nil
 }
@@ -155,6 +168,8 @@ func (c *Config) validateFleet() error {
 	case c.partial:
 	case f.Database != "" && !strings.HasPrefix(f.Database, "postgres://") && !strings.HasPrefix(f.Database, "postgresql://"):
 		return strict.Errorf("fleet.database", "want a URL such as postgres://user:password@host/ratewatch")
+	case f.CountersCA != "" && f.Counters == "":
+		return strict.Errorf("fleet.counters_ca", "needs fleet.counters, the store that it vouches for")
 	case f.Counters != "" && f.Database == "":
 		return strict.Errorf("fleet.counters", "needs fleet.database too, or every node would send its own copy of each alert")
 	case f.Counters != "":

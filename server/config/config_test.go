@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratewatch/ratewatch/filter/intake/intaketest"
 	"github.com/ratewatch/ratewatch/rules"
 	"github.com/ratewatch/ratewatch/server/config"
 )
@@ -35,14 +37,18 @@ func TestDefaultsAreClosedAndHaveTwoRules(t *testing.T) {
 func TestABadFileNamesItsLineAndCause(t *testing.T) {
 	const rule = "rules: [{name: r, window: 1s, threshold: 1, "
 	for text, want := range map[string]string{
-		"admin: 9003":                         "admin: want HOST:PORT",
-		"listen: 0.0.0.0:9002":                "listen: ",
-		"token: short":                        "token: must have 16 characters",
-		"public: 127.0.0.1:1":                 "public: needs public_url",
-		"max_subjects: 0":                     "max_subjects: must be from 2",
-		"rule: []":                            "rule: unknown field",
-		"fleet: {counters: 'redis://a'}":      "fleet.counters: needs fleet.database",
-		"fleet: {database: 'mysql://canary'}": "fleet.database: want a URL",
+		"admin: 9003":           "admin: want HOST:PORT",
+		"listen: 0.0.0.0:9002":  "listen: ",
+		"admin: 127.0.0.1:9002": "admin: listen has this address too",
+		"{public: '127.0.0.1:9003', public_url: 'https://a'}": "public: admin has this address too",
+		"fleet: {counters_ca: ca.crt}":                        "fleet.counters_ca: needs fleet.counters",
+		"listen: unix://run/a.sock":                           "listen: want the socket's whole path",
+		"token: short":                                        "token: must have 16 characters",
+		"public: 127.0.0.1:1":                                 "public: needs public_url",
+		"max_subjects: 0":                                     "max_subjects: must be from 2",
+		"rule: []":                                            "rule: unknown field",
+		"fleet: {counters: 'redis://a'}":                      "fleet.counters: needs fleet.database",
+		"fleet: {database: 'mysql://canary'}":                 "fleet.database: want a URL",
 		"fleet: {database: 'postgres://a', counters: 'redis://:canary@a:b'}": "fleet.counters: want a URL",
 		rule + "notify: nobody}]":   `rules[0].notify[0]: no channel is named "nobody"`,
 		rule + "per: customer}]":    "rules[0]: it uses customers or plans, but no plans file is set",
@@ -56,6 +62,32 @@ func TestABadFileNamesItsLineAndCause(t *testing.T) {
 	}
 	_, err := config.Load(write(t, strings.Repeat("#", 5<<20)))
 	require.ErrorContains(t, err, "larger than the limit of 4 MiB")
+}
+
+func TestAnEmptyFileIsRefused(t *testing.T) {
+	for _, text := range []string{"", "\n"} {
+		_, err := config.Prepare(write(t, text))
+		require.ErrorContains(t, err, "ratewatch.yaml: the file is empty")
+	}
+	_, err := config.Prepare(write(t, "{}"))
+	require.NoError(t, err)
+}
+
+func TestPrepareReadsTheCertificates(t *testing.T) {
+	dir := t.TempDir()
+	const fleet = "fleet: {database: 'postgres://db', counters: 'rediss://valkey:6379', counters_ca: %q}"
+	good := intaketest.Certify(t, dir) + fmt.Sprintf(fleet, filepath.Join(dir, "ca.crt"))
+	_, err := config.Prepare(write(t, good))
+	require.NoError(t, err)
+	for text, want := range map[string]string{
+		strings.Replace(good, "tls.key", "absent.key", 1): "tls.cert and tls.key: open ",
+		strings.Replace(good, "ca.crt", "tls.key", 1):     "tls.client_ca: ",
+		strings.Replace(good, "rediss", "redis", 1):       "fleet.counters_ca: ",
+		fmt.Sprintf(fleet, "absent.crt"):                  "fleet.counters_ca: open ",
+	} {
+		_, err := config.Prepare(write(t, text))
+		require.ErrorContains(t, err, "ratewatch.yaml: "+want)
+	}
 }
 
 const channels = `

@@ -1,12 +1,14 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 
+	"github.com/ratewatch/ratewatch/counters/fleet"
 	"github.com/ratewatch/ratewatch/dispatch"
 	"github.com/ratewatch/ratewatch/filter"
 	"github.com/ratewatch/ratewatch/internal/strict"
@@ -33,6 +35,9 @@ func load(path string, partial bool) (*Config, error) {
 		defer file.Close()
 		if text, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1)); err != nil {
 			return nil, err
+		}
+		if len(bytes.TrimSpace(text)) == 0 && !partial {
+			return nil, fmt.Errorf("%s: the file is empty, as a write that failed would leave it; for the defaults, write {}", path)
 		}
 	}
 	config, err := parse(text, os.LookupEnv, partial)
@@ -106,6 +111,9 @@ func Prepare(path string) (*Ready, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := config.readCertificates(); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
 	ready := &Ready{Config: config, Senders: make([]dispatch.Channel, len(config.Channels))}
 	for i := range config.Channels {
 		if ready.Senders[i], err = config.Channels[i].Build(); err != nil {
@@ -114,4 +122,17 @@ func Prepare(path string) (*Ready, error) {
 	}
 	ready.File, err = config.EngineFile()
 	return ready, err
+}
+
+func (c *Config) readCertificates() error {
+	if c.Intake.TLS != nil {
+		if _, err := c.Intake.TLS.Load(); err != nil {
+			return err
+		}
+	}
+	if c.Fleet.CountersCA == "" {
+		return nil
+	}
+	_, err := fleet.New(c.Fleet.Counters, c.Fleet.CountersCA) // which does not connect
+	return strict.In("fleet.counters_ca", err)
 }
