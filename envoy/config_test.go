@@ -52,7 +52,9 @@ key: {from: [header:x-k, bearer, basic, 'query:a[b]', cookie:a.long.session-cook
 		"logs no headers": {Filter: onlyAddress, Intake: envoy.AccessLog},
 	} {
 		t.Run(name, func(t *testing.T) {
-			options.TLSDir = dir
+			if options.Server.TLS != nil {
+				options.TLSDir = dir
+			}
 			snippet := generate(t, options)
 			options.Proxy, options.Upstream = ":8080", "localhost:8000"
 			whole := generate(t, options)

@@ -124,8 +124,12 @@ func newView(o Options) (*view, error) {
 	if err := errors.Join(v.findServers(o), v.findProxy(o)); err != nil {
 		return nil, err
 	}
+	if o.Server.TLS == nil && o.TLSDir+o.TLSName != "" {
+		return nil, errors.New("--tls-dir and --tls-name need tls in the configuration; without it, Envoy would send keys in the clear")
+	}
 	if o.Server.TLS != nil {
-		v.TLS = &clientTLS{Cert: path.Join(o.TLSDir, "tls.crt"), Key: path.Join(o.TLSDir, "tls.key"), CA: path.Join(o.TLSDir, "ca.crt")}
+		dir := cmp.Or(o.TLSDir, "/etc/envoy/ratewatch")
+		v.TLS = &clientTLS{Cert: path.Join(dir, "tls.crt"), Key: path.Join(dir, "tls.key"), CA: path.Join(dir, "ca.crt")}
 		for _, server := range v.Servers {
 			v.TLS.Names = add(v.TLS.Names, cmp.Or(o.TLSName, server.Host), true)
 		}

@@ -20,7 +20,7 @@ type envoyConfigCommand struct {
 	Status   bool         `help:"Send statuses even if no rule in the file reads them, for rules in Envoy's configuration."`
 	Lean     bool         `help:"Send only what the file's rules need now. A new rule may then need a new Envoy configuration."`
 	Pool     []string     `placeholder:"HOST:PORT" help:"Reach ratewatch at these addresses, keeping each key on one of them."`
-	TLSDir   string       `name:"tls-dir" default:"/etc/envoy/ratewatch" help:"With mutual TLS, where Envoy finds its tls.crt, tls.key and ca.crt."`
+	TLSDir   string       `name:"tls-dir" placeholder:"DIR" help:"With mutual TLS, where Envoy finds its tls.crt, tls.key and ca.crt. Default: /etc/envoy/ratewatch."`
 	TLSName  string       `name:"tls-name" placeholder:"NAME" help:"With mutual TLS, the name in ratewatch's certificate, if it is not the host's."`
 }
 
