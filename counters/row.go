@@ -66,11 +66,12 @@ func (r row) find(number uint32, from int) int {
 // cells visits the cells of counters that are still known, with their places. The visitor may overwrite a cell.
 func (r row) cells(known registry) iter.Seq2[int, Cell] {
 	return func(yield func(int, Cell) bool) {
-		for at, next := rowHeader, 0; at < len(r); at = next {
-			next = r.next(at)
+		for at := rowHeader; at < len(r); {
+			next := r.next(at)
 			if counter := known[r.number(at)]; counter != nil && !yield(at, Cell{&counter.Spec, r[at+cellHeader : next]}) {
 				return
 			}
+			at = next
 		}
 	}
 }

@@ -138,7 +138,8 @@ func (t *Table) Shares(at int64) iter.Seq[[]Stored] {
 			batch, buffer = batch[:0], buffer[:0]
 			s.mu.Lock()
 			for _, r := range s.rows() {
-				start, expires := len(buffer), int64(0)
+				start := len(buffer)
+				var expires int64
 				if buffer, expires = r.appendShare(buffer, t.known(), at); expires > 0 {
 					until, _ := s.busy.Peek(r.id())
 					batch = append(batch, Stored{r.id(), buffer[start:], expires, until})

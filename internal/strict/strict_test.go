@@ -53,7 +53,7 @@ parts:
 
 func TestErrorsNameTheLineAndField(t *testing.T) {
 	for text, want := range map[string]string{
-		"name: a\nnmae: b":                      "line 2: nmae: unknown field; the fields here are inner, name, on, parts, size, sizes, tags, wait",
+		"name: a\ntitle: b":                     "line 2: title: unknown field; the fields here are inner, name, on, parts, size, sizes, tags, wait",
 		"name: a\nname: b":                      "line 2: name: already set on line 1",
 		"parts:\n- {}\n- on: true\n  name: bad": "line 4: parts[1].name: is bad",
 		"\nsize: 1.5":                           `line 2: size: "1.5" is not a whole number in range`,
@@ -87,11 +87,11 @@ func TestLenientFieldsKeepAnUnsetVariableAsWritten(t *testing.T) {
 }
 
 func TestAliasesCannotMultiplyOrLoop(t *testing.T) {
-	bomb := "parts:\n- &a0 {name: a}\n"
+	bomb := []string{"parts:", "- &a0 {name: a}"}
 	for level := range 9 {
-		bomb += "- &a" + string(rune('1'+level)) + " {parts: [" + strings.Repeat("*a"+string(rune('0'+level))+",", 10) + "]}\n"
+		bomb = append(bomb, "- &a"+string(rune('1'+level))+" {parts: ["+strings.Repeat("*a"+string(rune('0'+level))+",", 10)+"]}")
 	}
-	require.ErrorContains(t, strict.Decode([]byte(bomb), new(document), nil), "more than 1000000 values")
+	require.ErrorContains(t, strict.Decode([]byte(strings.Join(bomb, "\n")), new(document), nil), "more than 1000000 values")
 	require.ErrorContains(t, strict.Decode([]byte("&a {parts: [*a]}"), new(document), nil), "nested more than 32 deep")
 	require.Error(t, strict.Decode([]byte("&a {<<: *a}"), new(document), nil))
 }
