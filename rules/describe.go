@@ -19,13 +19,18 @@ func (c *Check) Unit() string {
 
 // Describe says in words when one of the rule's checks breaches.
 func (r *RuleInfo) Describe(check *Check) string {
-	limit := "the threshold of"
-	if r.Threshold != nil {
-		limit = fmt.Sprint(check.share().of(*r.Threshold))
-	} else if check.Level != 0 {
-		limit = check.Level.String() + " of " + limit
+	own := "its own threshold"
+	if check.share() != whole {
+		own = check.Level.String() + " of " + own
 	}
-	text := fmt.Sprintf("more than %s %s in %s", limit, check.Unit(), check.Window)
+	text := fmt.Sprintf("more %s than %s", check.Unit(), own)
+	if r.Threshold != nil {
+		text = fmt.Sprintf("more than %d %s", check.share().of(*r.Threshold), check.Unit())
+		if r.Tiered {
+			text += " (or " + own + ")"
+		}
+	}
+	text += " in " + check.Window.String()
 	if check.Per != 0 {
 		text += " per " + strings.Join(check.Per.Names(), " and ")
 	}

@@ -80,3 +80,14 @@ func TestParseKey(t *testing.T) {
 		require.Error(t, err, text)
 	}
 }
+
+func TestDescribeMentionsThresholdsOfASubjectsOwn(t *testing.T) {
+	for fields, want := range map[string]string{
+		"threshold: 10": "more than 10 requests in 1h per key",
+		"threshold: 10, thresholds: {plan: {pro: 50}}":       "more than 10 requests (or its own threshold) in 1h per key",
+		"thresholds: {plan: {pro: 50}}, levels: [{at: 80%}]": "more requests than 80% of its own threshold in 1h per key",
+	} {
+		info := newNode(t, "[{name: r, window: 1h, "+fields+"}]", nil).Rules()[0]
+		require.Equal(t, want, info.Describe(info.Checks[0]))
+	}
+}
