@@ -37,6 +37,7 @@ func (r *RuleInfo) Describe(check *Check) string {
 	if check.Ratio != 0 {
 		text += fmt.Sprintf(", over %s failing", check.Ratio)
 	}
+	parts := []string{text}
 	var statuses []string
 	for _, status := range r.When.Status {
 		statuses = append(statuses, status.String())
@@ -44,8 +45,8 @@ func (r *RuleInfo) Describe(check *Check) string {
 	names := []string{"route", "path", "host", "method", "status"}
 	for i, values := range [][]string{r.When.Route, r.When.Path, r.When.Host, r.When.Method, statuses} {
 		if len(values) > 0 {
-			text += ", " + names[i] + " " + strings.Join(values, " or ")
+			parts = append(parts, names[i]+" "+strings.Join(values, " or "))
 		}
 	}
-	return text
+	return strings.Join(parts, ", ")
 }

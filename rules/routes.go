@@ -58,11 +58,12 @@ func (e *Engine) RouteRules(route, keySource, text string) (*Set, error) {
 	}
 	rules := current.routes[routeKey{route, keySource, text}]
 	if rules == nil {
-		if len(current.routes) < maxRouteSets {
+		switch {
+		case len(current.routes) < maxRouteSets:
 			rules = e.addRoute(routeKey{strings.Clone(route), strings.Clone(keySource), strings.Clone(text)})
-		} else if text != "" {
+		case text != "":
 			return nil, errTooManyRoutes
-		} else {
+		default:
 			return current.set, nil
 		}
 	}
