@@ -57,6 +57,7 @@ CREATE TABLE deliveries (
 CREATE INDEX deliveries_event ON deliveries (event);
 CREATE INDEX deliveries_queue ON deliveries (channel, lane, queue, due) WHERE queue IS NOT NULL;
 CREATE INDEX deliveries_parked ON deliveries (topic, recipient, slot) WHERE queue = 5;
+CREATE INDEX deliveries_silenced ON deliveries (id) WHERE state = 5;
 CREATE INDEX deliveries_dead ON deliveries (id) WHERE state >= 8;
 
 -- A change adds a row, so the audience of any revision can be read back.
