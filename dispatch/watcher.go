@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"math"
+	"strings"
 )
 
 // Watcher is someone subscribed to a topic. An ID means the same recipient in every topic.
@@ -104,12 +105,30 @@ func checkIdentity(topic, id string) error {
 	return cmp.Or(checkName("topic", topic, maxTopic), checkName("id", id, maxName))
 }
 
+// outletCalled forgives letter case where only one channel can be meant.
+func (s *setup) outletCalled(name string) (found *outlet) {
+	if exact := s.outlets[name]; exact != nil {
+		return exact
+	}
+	for _, out := range s.order {
+		if !strings.EqualFold(out.name, name) {
+			continue
+		}
+		if found != nil {
+			return nil
+		}
+		found = out
+	}
+	return found
+}
+
+// checkWatcher also spells the watcher's channel as the configuration does.
 func (s *setup) checkWatcher(w *Watcher) error {
 	err := cmp.Or(checkIdentity(w.Topic, w.ID), checkName("channel", w.Channel, maxName), checkName("address", w.Address, maxText))
 	if err == nil && w.Secret != "" {
 		err = checkName("secret", w.Secret, maxName)
 	}
-	out := s.outlets[w.Channel]
+	out := s.outletCalled(w.Channel)
 	switch {
 	case err != nil:
 		return err
@@ -121,7 +140,7 @@ func (s *setup) checkWatcher(w *Watcher) error {
 		return refuse(ErrInvalid, "percent must be more than 0")
 	}
 	channel := out.channel.Load()
-	if !channel.Watchers {
+	if w.Channel = out.name; !channel.Watchers {
 		return refuse(ErrInvalid, "channel %q cannot send to watchers", w.Channel)
 	}
 	if channel.CheckWatcher != nil {

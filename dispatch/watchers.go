@@ -145,13 +145,16 @@ func (d *Dispatcher) UpdateWatcher(ctx context.Context, topic, id string, change
 		if watcher, err = findWatcher(ctx, tx, topic, id); err != nil {
 			return err
 		}
+		unsubscribed := watcher.Unsubscribed
 		change(&watcher)
 		watcher.Topic, watcher.ID, watcher.Gone = topic, id, false
 		if err := d.setup.Load().checkWatcher(&watcher); err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, sqlSetUnsubscribed, topic, id, watcher.flag()); err != nil {
-			return err
+		if unsubscribed && !watcher.Unsubscribed { // any other change must spare the rows of an import under way
+			if _, err := tx.Exec(ctx, sqlSetUnsubscribed, topic, id, 0); err != nil {
+				return err
+			}
 		}
 		return insertWatchers(ctx, tx, revision, []*Watcher{&watcher})
 	})
@@ -218,7 +221,7 @@ func insertWatchers(ctx context.Context, tx *store.Tx, revision int64, watchers 
 		Into: "watchers (topic, name, revision, channel, address, options, unsubscribed)",
 		Row:  "(?, ?, ?, ?, ?, ?, ?)",
 		Then: `ON CONFLICT (topic, name, revision) DO UPDATE SET channel = excluded.channel, address = excluded.address,
-			options = excluded.options, unsubscribed = watchers.unsubscribed | excluded.unsubscribed`,
+			options = excluded.options, unsubscribed = (watchers.unsubscribed & 1) | excluded.unsubscribed`, // which clears flagGone
 	}, values, nil)
 	if err != nil {
 		return err

@@ -177,3 +177,38 @@ func TestBadWatchersAreRefusedByField(t *testing.T) {
 		require.ErrorContains(t, err, text)
 	}
 }
+
+func TestAnImportsUnsubscribeOutlastsWhatHappensDuringIt(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		n := open(t, source, channel("hook", &sink{}))
+		n.watch("sku", "patched", "hook")
+		_, err := n.Import(n.ctx, func(yield func(Watcher, error) bool) {
+			yield(Watcher{Topic: "sku", ID: "patched", Channel: "hook", Address: "a", Unsubscribed: true}, nil)
+			bounced := Watcher{Topic: "sku", ID: "bounced", Channel: "hook", Address: strings.Repeat("a", maxText)}
+			for range importRun/(maxText+rowBytes) + 1 {
+				yield(bounced, nil)
+			}
+			until(t, func() bool { return n.number(`SELECT count(*) FROM watchers`) == 3 })
+			_, err := n.UpdateWatcher(n.ctx, "sku", "patched", func(w *Watcher) { w.Below = new(1.0) })
+			require.NoError(t, err)
+			n.sql(`UPDATE watchers SET unsubscribed = $1 WHERE name = 'bounced'`, flagGone)
+			bounced.Unsubscribed = true
+			yield(bounced, nil)
+		})
+		require.NoError(t, err)
+		listed, err := n.Watchers(n.ctx, "sku", "", 0)
+		require.NoError(t, err)
+		require.Equal(t, []bool{true, true}, pluck(listed, func(w Watcher) bool { return w.Unsubscribed }))
+	})
+}
+
+func TestAChannelIsFoundInAnyLetterCase(t *testing.T) {
+	t.Parallel()
+	n := open(t, stores["sqlite"](t), channel("mail", &sink{}), channel("hook", &sink{}), channel("Hook", &sink{}))
+	n.fill("sku", "MAIL", 1)
+	n.watch("sku", "x", "Hook")
+	listed, err := n.Watchers(n.ctx, "sku", "", 0)
+	require.NoError(t, err)
+	require.Equal(t, []string{"mail", "Hook"}, pluck(listed, func(w Watcher) string { return w.Channel }))
+	require.ErrorContains(t, n.PutWatcher(n.ctx, Watcher{Topic: "sku", ID: "y", Channel: "HOOK", Address: "a"}), "no channel")
+}
