@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -22,15 +23,16 @@ type fanout struct {
 
 // leasedRange is a range whose lease this node holds.
 type leasedRange struct {
-	id, epoch, event int64
-	topic, channel   string
-	audience         int
-	reached, last    string
-	base             *float64
+	id, epoch      int64
+	event          int64 // its own, or under coalescing, once it has been read, the topic's newest
+	topic, channel string
+	audience       int
+	reached, last  string
+	base           *float64
 
-	sends    *storedEvent // its event, or under coalescing the topic's newest
-	names    []string     // who gets a delivery from this page
-	passed   int          // watchers on this page
+	sends    *storedEvent
+	names    []string // who gets a delivery from this page
+	passed   int      // watchers on this page
 	cut      *cut
 	from     string // reached, before this page
 	finished bool
@@ -71,11 +73,14 @@ func (f fanout) choose(ctx context.Context) ([]int64, error) {
 		id    int64
 		begun bool
 	}
+	// A pass whose channel has long been gone stops waiting for it, and its deliveries become dead letters.
 	candidates, err := store.All(ctx, f.db.Reader(f.lane.priority()), `SELECT id, reached <> '' FROM ranges r
 		WHERE lane = $1 AND due <= {now} AND NOT EXISTS (SELECT 1 FROM pauses WHERE lane = $1)
 		AND NOT (channel {in $2}) AND (reached = '' OR NOT (channel {in $3}))
-		AND coalesce((SELECT queue FROM deliveries WHERE id = r.marker), -1) <> `+sqlMass+` ORDER BY due LIMIT 50`,
-		[]any{f.lane.rank(), full, crowded}, func(c *candidate) []any { return []any{&c.id, &c.begun} })
+		AND (coalesce((SELECT queue FROM deliveries WHERE id = r.marker), -1) <> `+sqlMass+`
+			OR created < {now} - $4 AND NOT (channel {in $5})) ORDER BY due LIMIT 50`,
+		[]any{f.lane.rank(), full, crowded, orphanPatience.Milliseconds(), pluck(setup.order, func(out *outlet) string { return out.name })},
+		func(c *candidate) []any { return []any{&c.id, &c.begun} })
 	if large := slices.IndexFunc(candidates, func(c candidate) bool { return c.begun }); large >= 0 {
 		first := candidates[large]
 		candidates = append(slices.DeleteFunc(candidates, func(c candidate) bool { return c.begun }), first)
@@ -106,14 +111,14 @@ func (f fanout) lease(ctx context.Context, ids []int64) (ranges []leasedRange, e
 			})
 		return err
 	})
-	// One order for all nodes keeps them from deadlocking on the events' counts.
-	slices.SortFunc(ranges, func(a, b leasedRange) int { return int(a.event - b.event) })
 	return ranges, err
 }
 
 // commit stores pages together with their ranges' progress, or nothing at all if a lease has been lost.
 // It need not wait for the disk: the claim that comes before any send does.
 func (f fanout) commit(ctx context.Context, ranges []leasedRange) error {
+	// One order for all nodes keeps them from deadlocking on the events' counts.
+	slices.SortFunc(ranges, func(a, b leasedRange) int { return cmp.Compare(a.event, b.event) })
 	return f.write(ctx, f.db.Draft, f.lane.priority(), func(tx *Tx) error {
 		var finished []*leasedRange
 		for i := range ranges {

@@ -28,6 +28,13 @@ func metered() (*sink, chan struct{}) {
 	}), allowance
 }
 
+// fanOut makes one page or one cut, and sends nothing.
+func (n node) fanOut() {
+	n.t.Helper()
+	_, err := fanout{n.Dispatcher, Bulk}.step(n.ctx)
+	require.NoError(n.t, err)
+}
+
 // smallPages has pages of 200.
 func smallPages(c *Channel) { c.Rate, c.Concurrency = Rate{Count: 1000, Per: time.Second}, 8 }
 
@@ -165,8 +172,7 @@ func TestLatestReplacesWhatIsPending(t *testing.T) {
 		n.watch("sku", "all", "hook")
 		n.watch("sku", "bargains", "hook", Preferences{Below: new(4000.0)})
 		n.publish("sku", 1, "3999")
-		_, err := fanout{n.Dispatcher, Bulk}.step(n.ctx)
-		require.NoError(t, err)
+		n.fanOut()
 		n.age(time.Second)
 		n.publish("sku", 2, "3899")
 		n.watch("sku", "late", "hook")
@@ -231,5 +237,58 @@ func TestThresholds(t *testing.T) {
 		n.publish("sku", 7, "")
 		n.drain()
 		require.Equal(t, map[string][]int64{"above": {2, 3, 4, 5, 7}, "outside": {5, 6, 7}, "percent": {1, 4, 6, 7}}, hook.versions())
+	})
+}
+
+func TestAPayloadThatCouldNotBeReadBackIsRefused(t *testing.T) {
+	t.Parallel()
+	hook := &sink{}
+	n := open(t, stores["sqlite"](t), channel("hook", hook))
+	n.watch("sku", "a", "hook")
+	publish := func(payload string) error {
+		_, err := n.Publish(n.ctx, Publication{Topic: "sku", Version: 1, Payload: json.RawMessage(payload)})
+		return err
+	}
+	nested := func(pairs int) string { return strings.Repeat(`{"[":[`, pairs) + strings.Repeat("]}", pairs) }
+	require.ErrorContains(t, publish(nested(5000)), "payload")
+	require.ErrorContains(t, publish("["+nested(64)+"]"), "payload nests 129 deep, and the limit is 128")
+	require.ErrorContains(t, publish("\"caf\xe9\""), "payload is not JSON in UTF-8")
+	require.NoError(t, publish(nested(64)))
+	n.run()
+	require.Contains(t, string(hook.await(t, 1)[0].Event.Data), nested(64))
+}
+
+func TestProgressCountsTheVersionThatAPassWentOnWith(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		n := withPolicy(t, source, TopicSettings{Policy: Latest}, channel("hook", &sink{}))
+		n.fill("sku", "hook", 3*firstPage)
+		n.publish("sku", 1, "1")
+		n.fanOut()
+		n.sql(`UPDATE deliveries SET state = ` + sqlAccepted + `, queue = NULL`)
+		n.publish("sku", 2, "2")
+		n.run()
+		n.drain()
+		progress, err := n.Progress(n.ctx, "sku")
+		require.NoError(t, err)
+		require.Equal(t, Progress{Topic: "sku", Version: 2, Finished: true, Done: 3 * firstPage}, progress)
+	})
+}
+
+func TestAPassEndsThoughItsChannelHasBeenRemoved(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		const watchers = 2*maxPage + 2*firstPage
+		open(t, source, channel("old", &sink{})).fill("sku", "old", watchers)
+		n := open(t, source, channel("new", &sink{}))
+		n.publish("sku", 1, "1")
+		settle := func() int64 {
+			for range 6 {
+				n.fanOut()
+			}
+			return n.number(`SELECT count(*) FROM deliveries`)
+		}
+		require.EqualValues(t, firstPage+maxPage, settle(), "another node may have the channel")
+		n.sql(`UPDATE ranges SET created = created - $1`, (orphanPatience + time.Second).Milliseconds())
+		require.EqualValues(t, watchers, settle())
+		require.Zero(t, n.number(`SELECT count(*) FROM ranges`))
 	})
 }

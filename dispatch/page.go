@@ -39,7 +39,7 @@ func (f fanout) read(ctx context.Context, ranges []leasedRange) error {
 			continue
 		}
 		if latest := newest[r.topic]; latest != nil && latest.policy != Every {
-			r.sends = latest
+			r.event, r.sends = latest.id, latest
 		}
 		err = f.readRange(ctx, from, r)
 	}

@@ -9,10 +9,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/ratewatch/ratewatch/dispatch/store"
 )
@@ -165,8 +167,8 @@ func (p *Publication) validate(reserved []string) error {
 		return refuse(ErrInvalid, "value must be a number, such as 3999 or 39.99")
 	case len(p.Payload) > MaxPayload:
 		return refuse(ErrInvalid, "payload has %d bytes, and the limit is %d", len(p.Payload), MaxPayload)
-	case len(p.Payload) > 0 && !json.Valid(p.Payload):
-		return refuse(ErrInvalid, "payload is not JSON")
+	case len(p.Payload) > 0 && (!json.Valid(p.Payload) || !utf8.Valid(p.Payload)):
+		return refuse(ErrInvalid, "payload is not JSON in UTF-8")
 	case len(p.Summary) > maxText:
 		return refuse(ErrInvalid, "summary has %d bytes, and the limit is %d", len(p.Summary), maxText)
 	}
@@ -183,8 +185,30 @@ func (p *Publication) hash() (string, error) {
 			return "", refuse(ErrInvalid, "payload is not JSON: %v", err)
 		}
 	}
+	if depth := nesting(payload); depth > maxNesting {
+		return "", refuse(ErrInvalid, "payload nests %d deep, and the limit is %d", depth, maxNesting)
+	}
 	text, err := encode([]any{number(string(p.Value)), payload, p.Summary, p.labels()})
 	return fmt.Sprintf("%x", sha256.Sum256(text)), err
+}
+
+// maxNesting keeps a payload readable, by us and by receivers, once it is wrapped in an event.
+const maxNesting = 128
+
+func nesting(value any) (depth int) {
+	var inner iter.Seq[any]
+	switch value := value.(type) {
+	case []any:
+		inner = slices.Values(value)
+	case map[string]any:
+		inner = maps.Values(value)
+	default:
+		return 0
+	}
+	for item := range inner {
+		depth = max(depth, nesting(item))
+	}
+	return depth + 1
 }
 
 func (p *Publication) labels() map[string]string {
