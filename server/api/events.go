@@ -2,9 +2,11 @@ package api
 
 import (
 	"net/http"
+	"strings"
 
 	"go.opentelemetry.io/otel/propagation"
 
+	"github.com/ratewatch/ratewatch/alerts/ledger"
 	"github.com/ratewatch/ratewatch/dispatch"
 )
 
@@ -12,8 +14,20 @@ func (s *server) eventRoutes() []route {
 	return []route{
 		{pattern: "POST /v1/events", handle: answer(http.StatusAccepted, s.publish)},
 		{pattern: "GET /v1/fanouts", handle: answer(http.StatusOK, s.fanouts), query: []string{"limit"}},
-		{pattern: "GET /v1/topics/{topic}", handle: answer(http.StatusOK, s.progress)},
-		{pattern: "GET /v1/topics/{topic}/versions/{version}/audience", handle: answer(http.StatusOK, s.audience), query: []string{"after", "limit"}},
+		{pattern: "GET /v1/topics/{topic}", handle: onEvents(answer(http.StatusOK, s.progress))},
+		{pattern: "GET /v1/topics/{topic}/versions/{version}/audience", handle: onEvents(answer(http.StatusOK, s.audience)), query: []string{"after", "limit"}},
+	}
+}
+
+// onEvents refuses the topics that have watchers but never an event of their own.
+func onEvents(next handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		for _, prefix := range ledger.ReservedTopics {
+			if prefix != alertTopic && strings.HasPrefix(r.PathValue("topic"), prefix) {
+				return invalid("topics that begin with %q only select who hears of alerts: ask for alert.ID, with the alert's id", prefix)
+			}
+		}
+		return next(w, r)
 	}
 }
 

@@ -481,7 +481,7 @@ components:
         topic: {type: string, maxLength: 512, example: sku.42}
         version: {type: integer, format: int64, minimum: 1, description: It rises with each change; there may be gaps.}
         value: {type: number, description: What watchers' thresholds are held against.}
-        payload: {nullable: true, description: "Any JSON of at most 64 KiB, passed on to webhooks."}
+        payload: {nullable: true, description: "Any JSON of at most 64 KiB and 128 levels, passed on to webhooks."}
         summary: {type: string, maxLength: 2048, description: The message for channels that people read.}
         labels: {type: object, maxProperties: 32, additionalProperties: {type: string}, description: For silences to match.}
     Published:

@@ -54,10 +54,19 @@ func positive(field, text string) (int64, error) {
 	return number, nil
 }
 
+// alertTopic begins the topic of one alert's events. The other reserved topics select who hears of them.
+const alertTopic = "alert."
+
 // normalTopic spells a key's topic as alerts do, and keeps a raw key that was pasted there out of the store.
+// It refuses the topics whose watchers would never hear anything.
 func normalTopic(topic string) (string, error) {
 	text, isKey := strings.CutPrefix(topic, "key.")
-	if !isKey {
+	switch {
+	case strings.HasSuffix(topic, ".*"):
+		return "", invalid("topic is one whole name, not a pattern: add the watcher to each topic")
+	case strings.HasPrefix(topic, alertTopic):
+		return "", invalid("topic: one alert cannot be watched; watch its rule, route, key or customer")
+	case !isKey:
 		return topic, nil
 	}
 	key, err := rules.ParseKey(text)
