@@ -52,10 +52,11 @@ func (e *episode) read(r *rules.Reading) {
 		e.AboveUntil, e.breachUntil = min(e.AboveUntil, r.Time), min(e.breachUntil, r.Time)
 	}
 	e.readAt = max(e.readAt, r.Time)
-	if !r.Breach || r.Time < e.BreachedAt {
+	// A request that was just overtaken still brings the latest count.
+	if !r.Breach || r.Time <= e.BreachedAt-lateness {
 		return
 	}
-	e.BreachedAt, e.Count, e.Threshold, e.Failing, e.Total = r.Time, r.Count, r.Threshold, r.Failing, r.Total
+	e.BreachedAt, e.Count, e.Threshold, e.Failing, e.Total = max(e.BreachedAt, r.Time), r.Count, r.Threshold, r.Failing, r.Total
 	if e.Version == 0 && (e.Shape == nil && e.RequestID == "" || r.Check.For > 0) {
 		e.Shape, e.Trace = r.Shape(), r.Trace
 		e.RequestID = strings.Clone(strings.ToValidUTF8(r.RequestID[:min(len(r.RequestID), maxRequestID)], ""))

@@ -75,6 +75,14 @@ func TestOneAlertAnEpisode(t *testing.T) {
 	require.Zero(t, open)
 }
 
+func TestAnOvertakenRequestStillBringsTheCountUpToDate(t *testing.T) {
+	s := tell(t, 0, burst)
+	s.observe(0.5, 6, rules.Request{Key: 1})
+	s.observe(0.498, 1, rules.Request{Key: 1})
+	s.until(100)
+	require.Equal(t, []int64{7, at(0.5)}, []int64{s.last.Count, s.last.BreachedAt})
+}
+
 func TestAnAlertStaysOpenAboveClear(t *testing.T) {
 	s := tell(t, 0, "[{name: r, window: 1s, threshold: 5, clear: 2, cooldown: 10s}]")
 	s.burst(0, 5)
