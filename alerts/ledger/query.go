@@ -12,6 +12,7 @@ import (
 // Query selects alerts, latest first: open ones by when they fired, resolved ones by when they resolved.
 type Query struct {
 	Resolved bool
+	Urgent   bool      // only those in the critical lane that are no dry run
 	Rule     string    // optional
 	Key      rules.Key // optional
 	After    *Cursor   // nil for the first page
@@ -38,12 +39,15 @@ func (b Book) List(ctx context.Context, q Query) ([]*alerts.Alert, error) {
 			to = min(to, q.After.ResolvedAt)
 		}
 	}
-	const page = ` resolved_at >= $1 AND resolved_at <= $2 AND (resolved_at, id) < ($2, $3) AND (rule = $4 OR $4 = '')
+	page := ` resolved_at >= $1 AND resolved_at <= $2 AND (resolved_at, id) < ($2, $3) AND (rule = $4 OR $4 = '')
 		ORDER BY resolved_at DESC, id DESC LIMIT $5`
+	if q.Urgent {
+		page = ` urgent AND` + page // not a parameter, so that the planner sees that the index of urgent alerts will do
+	}
 	query, args := `SELECT body FROM alerts WHERE`+page, []any{from, to, id, q.Rule, q.Limit}
 	if q.Key != 0 {
 		// The fence makes the planner start from the key, rather than walk every alert in order.
-		query = `WITH own AS MATERIALIZED (SELECT id, resolved_at, rule, body FROM alerts WHERE subject_hi = $6) SELECT body FROM own WHERE` + page
+		query = `WITH own AS MATERIALIZED (SELECT id, resolved_at, rule, urgent, body FROM alerts WHERE subject_hi = $6) SELECT body FROM own WHERE` + page
 		args = append(args, int64(q.Key))
 	}
 	return b.read(ctx, query, args...)

@@ -15,6 +15,7 @@ import (
 	"github.com/ratewatch/ratewatch/alerts"
 	"github.com/ratewatch/ratewatch/dispatch"
 	"github.com/ratewatch/ratewatch/dispatch/store"
+	"github.com/ratewatch/ratewatch/rules"
 )
 
 //go:embed migrations
@@ -29,15 +30,15 @@ func Migrate(ctx context.Context, db *store.DB) error {
 const stillOpen = int64(math.MaxInt64)
 
 const (
-	columns = "alerts (id, subject_hi, subject_lo, check_id, resolved_at, revision, due_at, rule, body)"
-	oneRow  = "(?, ?, ?, ?, ?, ?, ?, ?, ?)"
+	columns = "alerts (id, subject_hi, subject_lo, check_id, resolved_at, revision, due_at, rule, urgent, body)"
+	oneRow  = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 )
 
 // Both statements leave out a row that another node wrote since it was read.
 var (
 	insertAlert = store.Insert{Into: columns, Row: oneRow, Then: "ON CONFLICT DO NOTHING RETURNING id"}
 	swapAlert   = store.Insert{Into: columns, Row: oneRow, Then: `ON CONFLICT (id) DO UPDATE
-		SET resolved_at = excluded.resolved_at, revision = excluded.revision, due_at = excluded.due_at, body = excluded.body
+		SET resolved_at = excluded.resolved_at, revision = excluded.revision, due_at = excluded.due_at, urgent = excluded.urgent, body = excluded.body
 		WHERE alerts.revision = excluded.revision - 1 RETURNING id`}
 )
 
@@ -55,7 +56,7 @@ func rowValues(a *alerts.Alert) []any {
 	body, _ := json.Marshal(a) // every field encodes
 	return []any{
 		a.ID, int64(a.SubjectID.Hi), int64(a.SubjectID.Lo), int64(a.Check.ID), cmp.Or(a.ResolvedAt, stillOpen), a.Revision,
-		a.AboveUntil + int64(a.Check.Cooldown), a.Check.Rule, string(body),
+		a.AboveUntil + int64(a.Check.Cooldown), a.Check.Rule, a.Check.Lane == rules.Critical && !a.Check.DryRun, string(body),
 	}
 }
 

@@ -175,6 +175,23 @@ func TestAlertsAreFilteredAndPaged(t *testing.T) {
 	b.sees("main", "There is no alert 0000000000000001")
 }
 
+func TestAStormDoesNotHideACriticalAlert(t *testing.T) {
+	parallel(t)
+	node := harness.StartNode(t, `rules:
+  - {name: page, window: 1h, threshold: 2, lane: critical}
+  - {name: storm, window: 1h, threshold: 0}
+  - {name: trial, window: 1h, threshold: 0, lane: critical, dry_run: true}`)
+	envoy := node.StartEnvoy()
+	use(envoy, 3, "ann")
+	b := signedIn(t, node)
+	b.sees("h1", "3 alerts firing")
+	for i := range 150 {
+		use(envoy, 1, load.Key(i))
+	}
+	b.sees("h1", "303 alerts firing")
+	b.sees("tbody tr:first-child", harness.Fingerprint("ann"), "page", "critical")
+}
+
 func TestDeliveryIsPausedAndRetried(t *testing.T) {
 	parallel(t)
 	var status, accepted atomic.Int32

@@ -39,7 +39,7 @@ const alertCursor = "%x-%x"
 
 func (s *server) alertRoutes() []route {
 	return []route{
-		{pattern: "GET /v1/alerts", handle: answer(http.StatusOK, s.alerts), query: []string{"state", "rule", "key", "after", "limit"}},
+		{pattern: "GET /v1/alerts", handle: answer(http.StatusOK, s.alerts), query: []string{"state", "urgent", "rule", "key", "after", "limit"}},
 		{pattern: "GET /v1/alerts/{id}", handle: answer(http.StatusOK, s.alert)},
 	}
 }
@@ -49,6 +49,10 @@ func readAlertQuery(r *http.Request) (q ledger.Query, err error) {
 	state := cmp.Or(query.Get("state"), "firing")
 	if q.Resolved = state == "resolved"; !q.Resolved && state != "firing" {
 		return q, invalid("state must be firing or resolved")
+	}
+	urgent := cmp.Or(query.Get("urgent"), "false")
+	if q.Urgent = urgent == "true"; !q.Urgent && urgent != "false" {
+		return q, invalid("urgent must be true or false")
 	}
 	if q.Rule = query.Get("rule"); !utf8.ValidString(q.Rule) || strings.Contains(q.Rule, "\x00") {
 		return q, invalid("rule must be text")

@@ -110,6 +110,7 @@ func TestLookupNeverGivesARawKeyBack(t *testing.T) {
 		{"POST /v1/lookup", `{"ip":"hush"}`, "ip must be one address"},
 		{"GET /v1/alerts?key=hush", "", "key: not a key fingerprint"},
 		{"GET /v1/alerts?state=hush", "", "state must be firing or resolved"},
+		{"GET /v1/alerts?urgent=hush", "", "urgent must be true or false"},
 		{"GET /v1/alerts?after=hush", "", "after must be"},
 		{"GET /v1/alerts?rule=hush%00", "", "rule must be text"},
 		{"GET /v1/alerts/hush", "", "16 hex digits"},
@@ -153,6 +154,28 @@ func TestAlertsArePagedFiringAndResolved(t *testing.T) {
 	status, body := l.raw("GET /v1/alerts/0000000000000001", "")
 	require.Equal(t, http.StatusNotFound, status)
 	require.Contains(t, body, "no alert 0000000000000001")
+}
+
+func TestUrgentAlertsFollowTheirRulesLane(t *testing.T) {
+	const settings = `rules:
+  - {name: page, window: 1h, threshold: 1, lane: critical}
+  - {name: trial, window: 1h, threshold: 1, lane: critical, dry_run: true}
+  - {name: raised, window: 1h, threshold: 1, cooldown: 3s, lane: %s}
+`
+	for name, store := range map[string]string{"sqlite": "", "postgres": fmt.Sprintf("fleet: {database: %q}", testenv.Postgres(t))} {
+		t.Run(name, func(t *testing.T) {
+			l := startLive(t, fmt.Sprintf(settings, "bulk")+store)
+			l.use(2, "ann")
+			l.awaitAlerts("?urgent=false", 3)
+			require.Equal(t, "page", l.awaitAlerts("?urgent=true", 1).Items[0].Rule)
+			l.awaitAlerts("?urgent=true&key="+harness.Fingerprint("ann"), 1)
+
+			l.node.Configure("token: " + apitest.Token + "\n" + fmt.Sprintf(settings, "critical") + store)
+			l.node.AwaitLog("reloaded")
+			l.use(1, "ann") // a row is written again when its count has moved
+			l.awaitAlerts("?urgent=true", 2)
+		})
+	}
 }
 
 func TestANodeWithoutItsDatabaseStillExplainsItself(t *testing.T) {

@@ -388,6 +388,7 @@ paths:
       summary: List firing alerts by when they fired, or past ones by when they resolved, the latest first
       parameters:
         - {name: state, in: query, schema: {type: string, enum: [firing, resolved], default: firing}}
+        - {name: urgent, in: query, description: Only those in the critical lane that are no dry run., schema: {type: boolean, default: false}}
         - {name: rule, in: query, schema: {type: string}}
         - {name: key, in: query, description: "A fingerprint, never a raw key.", schema: {type: string}}
         - $ref: "#/components/parameters/after"

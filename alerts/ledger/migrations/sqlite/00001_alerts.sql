@@ -10,10 +10,12 @@ CREATE TABLE alerts (
   revision INTEGER NOT NULL,
   due_at INTEGER NOT NULL,
   rule TEXT NOT NULL,
+  urgent BOOLEAN NOT NULL,
   body TEXT NOT NULL
 );
 CREATE UNIQUE INDEX alerts_by_subject ON alerts (subject_hi, resolved_at, subject_lo, check_id);
 CREATE INDEX alerts_by_end ON alerts (resolved_at, id);
+CREATE INDEX alerts_urgent ON alerts (resolved_at, id) WHERE urgent;
 
 -- When some node last had each check among its rules, in milliseconds on the database's clock.
 CREATE TABLE alert_checks (

@@ -13,7 +13,14 @@ export const title = "Overview";
 const alertsShown = 6;
 const subjectsShown = 5;
 
-export const load = () => [read("alerts", { limit: 100 }), read("top"), read("lanes")];
+export const load = () => [candidates(), read("top"), read("lanes")];
+
+// candidates asks for the urgent alerts apart, since a storm of others would push them off the first page.
+async function candidates() {
+  const pages = await Promise.all([true, false].map((urgent) => read("alerts", { urgent, limit: 100 })));
+  const byID = new Map(pages.flatMap(({ items = [] }) => items.map((alert) => [alert.id, alert])));
+  return pages.find((page) => page.error) ?? { open: pages[1].open, items: [...byID.values()] };
+}
 
 export function draw([firing, top, lanes], parameters, nodes) {
   return [
