@@ -1,7 +1,9 @@
 package deploy_test
 
 import (
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,14 +16,16 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/ratewatch/ratewatch/e2e/harness"
+	"github.com/ratewatch/ratewatch/e2e/load"
 	"github.com/ratewatch/ratewatch/internal/testenv"
 	"github.com/ratewatch/ratewatch/server/config"
 )
 
 const (
-	fleet   = "config: {fleet: {counters: 'redis://valkey:6379', database: 'postgres://db/ratewatch'}}\n"
-	sidecar = "mode: sidecar\nsidecar: {envoyConfig: 'admin: {}'}\n"
-	token   = "a-token-of-enough-characters"
+	fleet     = "config: {fleet: {counters: 'redis://valkey:6379', database: 'postgres://db/ratewatch'}}\n"
+	sidecar   = "mode: sidecar\nsidecar: {envoyConfig: 'admin: {}'}\n"
+	plainText = "config: {insecure: true}\n"
+	token     = "a-token-of-enough-characters"
 )
 
 func helm(t *testing.T, values string, args ...string) *exec.Cmd {
@@ -33,7 +37,7 @@ func helm(t *testing.T, values string, args ...string) *exec.Cmd {
 func render(t *testing.T, values string) (map[string]harness.Tree, *config.Config) {
 	t.Helper()
 	testenv.Output(t, helm(t, values, "lint", "--strict"))
-	objects := manifests(t, testenv.Output(t, helm(t, values, "template", "ratewatch")))
+	objects := manifests(t, testenv.Output(t, helm(t, values, "template", "ratewatch", "--namespace", "default")))
 	var files map[string]string
 	require.NoError(t, yaml.Unmarshal([]byte(objects["ConfigMap"].At("data").String()), &files))
 	text := files["ratewatch.yaml"]
@@ -58,14 +62,53 @@ func TestChartDefaultsToOneInstanceOnAVolume(t *testing.T) {
 	require.NotContains(t, objects, "Deployment")
 }
 
+// mount writes a Secret's files as a pod would see them, and returns their folder.
+func mount(t *testing.T, secret harness.Tree) string {
+	t.Helper()
+	var files map[string]string
+	require.NoError(t, yaml.Unmarshal([]byte(secret.At("data").String()), &files))
+	dir := t.TempDir()
+	for name, encoded := range files {
+		content, err := base64.StdEncoding.DecodeString(encoded)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
+	}
+	return dir
+}
+
+func TestChartsOwnCertificatesWorkInEnvoy(t *testing.T) {
+	t.Parallel()
+	objects, settings := render(t, "")
+	require.False(t, settings.Intake.Insecure)
+	pod, tls := objects["StatefulSet"].At("spec.template.spec"), settings.Intake.TLS
+	inPod := fmt.Sprintf("tls: {cert: %q, key: %q, client_ca: %q}", tls.Cert, tls.Key, tls.ClientCA)
+	node := harness.StartNode(t, strings.ReplaceAll(inPod,
+		scalar(t, pod, "containers.ratewatch.volumeMounts.tls.mountPath"), mount(t, objects["Secret/"+scalar(t, pod, "volumes.tls.secret.secretName")])))
+
+	dir := mount(t, objects["Secret/ratewatch-envoy-tls"])
+	for i, host := range []string{"ratewatch.default.svc", "ratewatch-pods.default.svc", "ratewatch-0.ratewatch-pods.default.svc.cluster.local"} {
+		node.StartEnvoy("--tls-dir", dir, "--tls-name", host).Send(1, load.WithKey("ann"), 200)
+		node.AwaitRequests(i + 1)
+	}
+}
+
+func TestOnlyTheUserTurnsOffTLS(t *testing.T) {
+	t.Parallel()
+	for values, insecure := range map[string]bool{plainText: true, "config: {insecure: false}": false, "central: {networkPolicy: {enabled: false}}": false} {
+		objects, settings := render(t, values)
+		_, made := objects["Secret/ratewatch-tls"]
+		require.Equal(t, []bool{insecure, insecure, insecure}, []bool{settings.Intake.Insecure, settings.Intake.TLS == nil, !made}, values)
+	}
+}
+
 func TestReplicasShareOneToken(t *testing.T) {
 	t.Parallel()
 	const source = "spec.template.spec.containers.ratewatch.env.RATEWATCH_TOKEN.valueFrom.secretKeyRef.name"
 	objects, settings := render(t, fleet+"replicas: 3")
 	require.Equal(t, token, settings.Token)
-	require.Equal(t, scalar(t, objects["Secret"], "metadata.name"), scalar(t, objects["StatefulSet"], source))
+	require.Equal(t, scalar(t, objects["Secret/ratewatch"], "metadata.name"), scalar(t, objects["StatefulSet"], source))
 
-	objects, _ = render(t, "tokenSecret: mine")
+	objects, _ = render(t, plainText+"tokenSecret: mine")
 	require.Equal(t, "mine", scalar(t, objects["StatefulSet"], source))
 	require.NotContains(t, objects, "Secret")
 }
@@ -110,13 +153,11 @@ func TestChartRefuses(t *testing.T) {
 		"replicas: 2":           "several replicas need config.fleet",
 		sidecar + "replicas: 2": "several replicas need config.fleet",
 		"replicas: 2\nconfig: {fleet: {counters: 'redis://valkey'}}": "several replicas need config.fleet",
-		"replica: 2":                                 "replica",
-		"mode: daemon":                               "mode",
-		"mode: sidecar":                              "sidecar.envoyConfig",
-		"config: {token: in-the-open}":               "config.token is set by the chart",
-		"config: {insecure: false}":                  "the gRPC port needs",
-		"central: {networkPolicy: {enabled: false}}": "the gRPC port needs",
-		"central: {networkPolicy: {from: []}}":       "from",
+		"replica: 2":                           "replica",
+		"mode: daemon":                         "mode",
+		"mode: sidecar":                        "sidecar.envoyConfig",
+		"config: {token: in-the-open}":         "config.token is set by the chart",
+		"central: {networkPolicy: {from: []}}": "from",
 	} {
 		output, err := helm(t, values, "template", "ratewatch").CombinedOutput()
 		require.Error(t, err, values)

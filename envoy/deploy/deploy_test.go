@@ -2,6 +2,7 @@
 package deploy_test
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -38,7 +39,7 @@ func ratewatch(t *testing.T, args ...string) string {
 	return testenv.Output(t, exec.Command(testenv.Ratewatch(t), args...))
 }
 
-// manifests returns the first Kubernetes object of each kind.
+// manifests returns each Kubernetes object as kind/name, and the first of each kind as kind.
 func manifests(t *testing.T, text string) map[string]harness.Tree {
 	t.Helper()
 	objects := map[string]harness.Tree{}
@@ -51,8 +52,9 @@ func manifests(t *testing.T, text string) map[string]harness.Tree {
 		require.NoError(t, err)
 		plain, err := yaml.Marshal(document)
 		require.NoError(t, err)
-		if kind, ok := document["kind"].(string); ok && objects[kind] == (harness.Tree{}) {
-			objects[kind] = harness.ParseTree(t, string(plain))
+		if kind, ok := document["kind"].(string); ok {
+			object := harness.ParseTree(t, string(plain))
+			objects[kind], objects[kind+"/"+scalar(t, object, "metadata.name")] = cmp.Or(objects[kind], object), object
 		}
 	}
 }

@@ -1,4 +1,5 @@
 # Shows a Gateway's requests to the chart's central ratewatch. Needs Envoy Gateway 1.9 or later.
+# It sends plain text, so install the chart with --set config.insecure=true.
 # Change the Gateway's name, and its namespace in both places.
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyExtensionPolicy

@@ -1,4 +1,5 @@
 # Shows an Istio ingress gateway's requests to the chart's central ratewatch.
+# It sends plain text, so install the chart with --set config.insecure=true.
 # The filter and cluster are those of `ratewatch envoy-config` for the default settings.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter

@@ -40,9 +40,10 @@ central:
     size: 5Gi
     className: "" # default: the cluster's
   # A Secret with tls.crt, tls.key and ca.crt, for mutual TLS on the gRPC port.
+  # Default: the chart makes one, and another for Envoy, and keeps them over upgrades.
+  # For plain text, set config.insecure to true.
   tlsSecret: ""
-  # Whoever reaches the gRPC port can invent traffic and rules, so only these may.
-  # To do without both this and tlsSecret, set config.insecure to true.
+  # Who may reach the gRPC port, in a cluster that enforces such policies.
   networkPolicy:
     enabled: true
     from:

@@ -22,6 +22,17 @@ labels:
 {{- .Values.tokenSecret | default (include "ratewatch.name" .) -}}
 {{- end }}
 
+{{/* The Secret for mutual TLS on the gRPC port. Nothing on loopback, or if the user said insecure. */}}
+{{- define "ratewatch.tlsSecret" -}}
+{{- if eq .Values.mode "central" -}}
+  {{- if .Values.central.tlsSecret -}}
+    {{- .Values.central.tlsSecret -}}
+  {{- else if not .Values.config.insecure -}}
+    {{- include "ratewatch.name" . }}-tls
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
 {{/* The user's configuration with the chart's settings added. */}}
 {{- define "ratewatch.config" -}}
 {{- $config := deepCopy .Values.config -}}
@@ -34,13 +45,9 @@ labels:
 {{- $ours := dict "listen" "127.0.0.1:9002" "admin" ":9003" "data_dir" "/var/lib/ratewatch" "token" "${RATEWATCH_TOKEN}" -}}
 {{- if eq .Values.mode "central" -}}
   {{- $_ := set $ours "listen" ":9002" -}}
-  {{- if .Values.central.tlsSecret -}}
-    {{- $_ := set $ours "tls" (dict "cert" "/etc/ratewatch-tls/tls.crt" "key" "/etc/ratewatch-tls/tls.key" "client_ca" "/etc/ratewatch-tls/ca.crt") -}}
-  {{- else if and .Values.central.networkPolicy.enabled (not (hasKey $config "insecure")) -}}
-    {{- $_ := set $ours "insecure" true -}}
-  {{- else if not $config.insecure -}}
-    {{- fail "the gRPC port needs central.tlsSecret, central.networkPolicy or config.insecure: true" -}}
-  {{- end -}}
+{{- end -}}
+{{- if include "ratewatch.tlsSecret" . -}}
+  {{- $_ := set $ours "tls" (dict "cert" "/etc/ratewatch-tls/tls.crt" "key" "/etc/ratewatch-tls/tls.key" "client_ca" "/etc/ratewatch-tls/ca.crt") -}}
 {{- end -}}
 {{- merge $config $ours | toYaml -}}
 {{- end }}

@@ -20,14 +20,14 @@ spec:
         {{- include "ratewatch.podAnnotations" . | nindent 8 }}
     spec:
       {{- include "ratewatch.pod" . | nindent 6 }}
-        {{- with .Values.central.tlsSecret }}
+        {{- with include "ratewatch.tlsSecret" . }}
         - name: tls
           secret: {secretName: {{ quote . }}}
         {{- end }}
       containers:
         - args: [serve]
           {{- include "ratewatch.container" . | nindent 10 }}
-            {{- if .Values.central.tlsSecret }}
+            {{- if include "ratewatch.tlsSecret" . }}
             - {name: tls, mountPath: /etc/ratewatch-tls, readOnly: true}
             {{- end }}
           startupProbe:
