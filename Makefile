@@ -21,6 +21,7 @@ demo: ## Watch ratewatch catch a burst behind a real Envoy
 
 # The end-to-end tests watch the built binary, so the race detector would only slow their clients.
 test: ## Run every test, installing the programs that they need
+	@scripts/tool gcc >/dev/null # which the race detector needs
 	go test -race -count 1 $$(go list ./... | grep -v /e2e)
 	$(STATIC) go test -count 1 -parallel 8 ./e2e/...
 
