@@ -204,6 +204,7 @@ func TestOneDeadMailboxDoesNotStopTheOthers(t *testing.T) {
 	require.Equal(t, dispatch.Result{Outcome: dispatch.OutcomeAccepted, Detail: "1 of 2 recipients were refused: SMTP 550 5.1.1 no such user"},
 		send(t, office.provider(t, "to: [nobody@example.com, ann@example.com]"), firing()))
 	require.Equal(t, []string{"ann@example.com"}, (<-office.letters).to)
+	require.Equal(t, dispatch.OutcomeRetry, send(t, office.provider(t, "to: [nobody@example.com, grey@example.com]"), firing()).Outcome)
 }
 
 func TestMailSignsInOverTLS(t *testing.T) {

@@ -181,11 +181,7 @@ func (r *relay) transact(ctx context.Context, client *smtp.Client, from *mail.Ad
 		}
 	}
 	if len(rejections) == len(to) {
-		result := r.classify(ctx, rejections[0], false)
-		if noSuchMailbox.MatchString(result.Detail) {
-			result.Outcome = dispatch.OutcomeGone
-		}
-		return result
+		return r.classifyRejections(ctx, rejections)
 	}
 	content, err := client.Data()
 	if err == nil {
@@ -200,6 +196,19 @@ func (r *relay) transact(ctx context.Context, client *smtp.Client, from *mail.Ad
 	result := dispatch.Result{Outcome: dispatch.OutcomeAccepted}
 	if len(rejections) > 0 {
 		result.Detail = fmt.Sprintf("%d of %d recipients were refused: %s", len(rejections), len(to), r.explain(rejections[0]))
+	}
+	return result
+}
+
+// classifyRejections gives up only if every recipient was refused for good.
+func (r *relay) classifyRejections(ctx context.Context, rejections []error) (result dispatch.Result) {
+	for _, rejection := range rejections {
+		if result = r.classify(ctx, rejection, false); result.Outcome != dispatch.OutcomeRefused {
+			return result
+		}
+	}
+	if noSuchMailbox.MatchString(result.Detail) {
+		result.Outcome = dispatch.OutcomeGone
 	}
 	return result
 }
