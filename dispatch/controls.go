@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"strconv"
 	"time"
 
 	"github.com/ratewatch/ratewatch/dispatch/store"
@@ -63,7 +64,7 @@ func (d *Dispatcher) AddSilence(ctx context.Context, silence Silence) (Silence, 
 
 // RemoveSilence ends a silence now.
 func (d *Dispatcher) RemoveSilence(ctx context.Context, id int64) error {
-	removed, err := d.exec(ctx, store.Prompt, `DELETE FROM silences WHERE id = $1 AND ends > {now}`, id)
+	removed, err := d.exec(ctx, store.Prompt, `UPDATE silences SET ends = {now} WHERE id = $1 AND ends > {now}`, id)
 	if err == nil && removed == 0 {
 		return refuse(ErrNotFound, "there is no silence %d", id)
 	}
@@ -100,6 +101,9 @@ func silenceOf(silences []Silence, event *storedEvent) *Silence {
 	}
 	return nil
 }
+
+// silenceDetail is stored with the deliveries that a silence holds back, and finds them when it ends.
+func silenceDetail(id int64) string { return "silence " + strconv.FormatInt(id, 10) }
 
 // Pause holds back the bulk or the low lane on every node, and across restarts, until Resume.
 func (d *Dispatcher) Pause(ctx context.Context, lane Lane) error {

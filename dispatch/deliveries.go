@@ -184,6 +184,8 @@ func (d *Dispatcher) present(row deliveryRow, event *storedEvent) Delivery {
 		why = "It waits for its lane to be resumed"
 	case row.queue == queueParked:
 		why = "It waits behind an earlier version for the same recipient"
+	case row.queue == queueUnsorted && row.Detail != "":
+		why = "It waits for its turn, now that a silence has ended"
 	case row.queue == queueRetry:
 		why, delivery.NextAttempt = "It waits to be tried again", instant(row.due)
 	}
@@ -225,7 +227,7 @@ func (d *Dispatcher) Retry(ctx context.Context, filter Filter) (int64, error) {
 	}
 	delivery, err := d.Delivery(ctx, filter.ID)
 	if err == nil && delivery.State >= Failed {
-		return 0, refuse(ErrConflict, "delivery %s cannot be retried: a later event of its episode has gone out", filter.ID)
+		return 0, refuse(ErrConflict, "delivery %s cannot be retried: a later event of its episode has been dealt with", filter.ID)
 	}
 	return 0, cmp.Or(err, refuse(ErrConflict, "delivery %s is %s, and only dead letters can be retried", filter.ID, delivery.State))
 }
@@ -234,7 +236,7 @@ const sqlRevive = `UPDATE deliveries AS d SET state = ` + sqlPending + `, queue 
 	WHERE id {in $1} AND state >= ` + sqlFailed + ` AND NOT (
 		(SELECT phase FROM events WHERE id = d.event) <> '' AND (SELECT 1 FROM deliveries n
 			WHERE n.topic = d.topic AND n.recipient = d.recipient AND n.slot > d.slot
-			AND n.state IN (` + sqlSending + `, ` + sqlAccepted + `, ` + sqlDelivered + `, ` + sqlUnknown + `) LIMIT 1) IS NOT NULL)`
+			AND n.state IN (` + sqlSending + `, ` + sqlAccepted + `, ` + sqlDelivered + `, ` + sqlSilenced + `, ` + sqlMerged + `, ` + sqlUnknown + `) LIMIT 1) IS NOT NULL)`
 
 // Receipt records a provider's word that a message was Delivered or has Failed. Delivered is final, so a receipt
 // is harmless before the provider's answer, long after it, or twice. It gives the delivery as it then stands.

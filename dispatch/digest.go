@@ -6,12 +6,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 const (
 	digestPrefix = "digest."
 	heaviestKept = 5
+	maxExtension = time.Hour // of a period, so that one message that keeps failing cannot hold back a digest for long
 )
+
+// DetailRunbook names the Detail that says what to do about an event. A digest carries its members'.
+const DetailRunbook = "Runbook"
 
 // DigestData is the Data of a digest. The counts are of the events folded since the digest before.
 type DigestData struct {
@@ -39,14 +44,30 @@ type storm struct {
 	Topic   string `json:"topic"`  // of its digests
 	Version int64  `json:"version"`
 	Since   int64  `json:"since"`
+	Runbook string `json:"runbook,omitempty"`
+	// Extended is how much has been added to the period.
+	Extended int64 `json:"extended,omitempty"`
 }
 
 func (s *storm) folded() bool { return s.Opened+s.Repeated+s.Closed > 0 }
 
+// news says whether a period's end is worth a digest. Resolves alone do not update an incident, since an update
+// would open it again if a person had closed it.
+func (s *storm) news(channel *Channel) bool {
+	return s.Opened+s.Repeated > 0 || s.Closed > 0 && channel.Storm != StormIncident
+}
+
 // renew starts a new period, with a new allowance, if the last one ended with nothing to tell.
-func (s *storm) renew(now int64, settings DigestSettings) {
-	if now >= s.Ends && !s.folded() {
-		s.Ends, s.Passed = now+settings.Every.Std().Milliseconds(), 0
+func (s *storm) renew(now int64, channel *Channel) {
+	if now >= s.Ends && !s.news(channel) {
+		s.Ends, s.Passed, s.Extended = now+channel.Digest.Every.Std().Milliseconds(), 0, 0
+	}
+}
+
+// extend makes a period that is over last a while longer.
+func (s *storm) extend(now int64, settings DigestSettings) {
+	if more := settings.Every.Std().Milliseconds(); now >= s.Ends && span(s.Extended+more) <= maxExtension {
+		s.Ends, s.Extended = now+more, s.Extended+more
 	}
 }
 
@@ -55,9 +76,14 @@ func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
 	if s.Topic == "" {
 		s.Topic, s.Version, s.Since = topic, 0, now
 	}
+	for _, detail := range event.Details {
+		if detail.Name == DetailRunbook {
+			s.Runbook = detail.Text
+		}
+	}
 	switch {
 	case event.Phase == Closes:
-		s.Closed, s.Open = s.Closed+1, max(s.Open-1, 0)
+		s.Closed, s.Open = s.Closed+1, max(s.Open-count(member), 0)
 		return
 	case member:
 		s.Repeated++
@@ -73,7 +99,7 @@ func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
 // flush gives the digests that are due. An incident opens with its first member and closes with its last, at once.
 func (s *storm) flush(group string, channel *Channel, now int64) ([]Event, error) {
 	var phases []Phase
-	incident, due := channel.Storm == StormIncident, now >= s.Ends
+	incident, due := channel.Storm == StormIncident, now >= s.Ends && s.news(channel)
 	switch {
 	case !s.folded():
 	case incident && s.Version == 0 && s.Open == 0:
@@ -94,7 +120,7 @@ func (s *storm) flush(group string, channel *Channel, now int64) ([]Event, error
 			return nil, err
 		}
 		digests = append(digests, digest)
-		s.DigestData, s.Ends = DigestData{Open: s.Open}, now+channel.Digest.Every.Std().Milliseconds()
+		s.DigestData, s.Ends, s.Extended = DigestData{Open: s.Open}, now+channel.Digest.Every.Std().Milliseconds(), 0
 		if phase == Closes {
 			s.Topic = ""
 		}
@@ -110,14 +136,24 @@ func (s *storm) digest(group string, phase Phase, now int64) (Event, error) {
 			parts = append(parts, fmt.Sprintf([]string{"%d more firing", "%d still firing", "%d resolved"}[i], count))
 		}
 	}
+	summary := cmp.Or(strings.Join(parts, ", "), "all resolved")
+	if phase == Opens { // an incident keeps its first title, however many join it
+		summary = "too many alerts to send one by one, " + summary + " so far"
+	}
 	content := Content{
 		Labels:  map[string]string{"group": group},
-		Summary: group + ": " + cmp.Or(strings.Join(parts, ", "), "all resolved"),
-		Details: []Detail{{Name: "Firing now", Text: strconv.FormatInt(s.Open, 10)}},
+		Summary: group + ": " + summary,
+		Details: []Detail{
+			{Name: "In digests and still firing", Text: strconv.FormatInt(s.Open, 10)},
+			{Name: "Since", Text: instant(s.Since).Format(time.DateTime) + " UTC"},
+		},
 	}
 	for i, member := range s.Heaviest {
 		content.Link = cmp.Or(content.Link, member.Link)
 		content.Details = append(content.Details, Detail{Name: "Worst " + strconv.Itoa(i+1), Text: member.Summary})
+	}
+	if s.Runbook != "" {
+		content.Details = append(content.Details, Detail{Name: DetailRunbook, Text: s.Runbook})
 	}
 	s.Heaviest = append([]Member{}, s.Heaviest...) // never null
 	var err error

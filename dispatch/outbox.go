@@ -57,14 +57,14 @@ func (d *Dispatcher) write(ctx context.Context, transact transact, priority stor
 
 // Append commits events with the transaction. A topic's versions must come in order; one that is already stored is
 // ignored, and so is one that reaches nobody. An event that closes an episode also goes to every channel that the
-// episode has been to. Topics that sort by their time of birth keep a storm's writes together, and are much faster.
+// episode has been to, in the same lane. Topics that sort by their time of birth keep a storm's writes together, and are much faster.
 //
 // A channel whose backlog is full gets a dead letter, and holds up no other. Append returns ErrFull only when a lane
 // has too many fan-outs waiting.
 func (tx *Tx) Append(ctx context.Context, events ...Event) error {
 	entries := make([]*entry, 0, len(events))
 	for i := range events {
-		if event := &events[i]; len(event.Notify)+len(event.Audience) > 0 {
+		if event := &events[i]; len(event.Notify)+len(event.Audience) > 0 || event.Phase == Closes {
 			entries = append(entries, &entry{Event: event, slot: event.Version, policy: Every, notify: event.Notify})
 		}
 	}
@@ -140,30 +140,43 @@ func (tx *Tx) findAudiences(ctx context.Context, entries []*entry) (revision int
 }
 
 // findEpisodes makes sure that whoever was told of an episode is told of its end, however the rules have changed.
+// It also keeps an episode in its first lane, since order and storms are both kept by lane.
 func (tx *Tx) findEpisodes(ctx context.Context, entries []*entry) error {
-	closers := map[string]*entry{}
+	followers := map[string][]*entry{}
 	for _, e := range entries {
-		if e.Phase == Closes {
-			closers[e.Topic] = e
+		if e.Phase == Repeats || e.Phase == Closes {
+			followers[e.Topic] = append(followers[e.Topic], e)
 		}
 	}
-	if len(closers) == 0 {
+	if len(followers) == 0 {
 		return nil
 	}
-	const query = `SELECT topic, channel FROM {texts $1} {probe deliveries d ON d.topic = list.value AND d.recipient < '!'}
-		UNION ALL SELECT topic, NULL FROM events WHERE topic {in $1}`
-	return tx.Each(ctx, query, []any{slices.Collect(maps.Keys(closers))}, func(rows *sql.Rows) error {
-		var topic string
-		var channel sql.NullString
-		if err := rows.Scan(&topic, &channel); err != nil {
+	const query = `SELECT topic, channel, lane FROM {texts $1} {probe deliveries d ON d.topic = list.value AND d.recipient < '!'}
+		UNION ALL SELECT topic, '', 0 FROM events WHERE topic {in $1}`
+	return tx.Each(ctx, query, []any{slices.Collect(maps.Keys(followers))}, func(rows *sql.Rows) error {
+		var topic, channel string
+		var rank int
+		if err := rows.Scan(&topic, &channel, &rank); err != nil {
 			return err
 		}
-		e := closers[topic]
-		if e.closing = true; channel.Valid && !slices.Contains(e.notify, channel.String) {
-			e.notify = append(slices.Clip(e.notify), channel.String)
+		for _, e := range followers[topic] {
+			if e.closing = e.Phase == Closes; channel != "" {
+				e.follow(channel, lanes[rank])
+			}
 		}
 		return nil
 	})
+}
+
+// follow takes account of an earlier delivery of the entry's episode.
+func (e *entry) follow(channel string, lane Lane) {
+	if e.closing && !slices.Contains(e.notify, channel) {
+		e.notify = append(slices.Clip(e.notify), channel)
+	}
+	if e.Lane != lane {
+		e.Event = new(*e.Event) // it is the caller's
+		e.Lane = lane
+	}
 }
 
 func (tx *Tx) insertEvents(ctx context.Context, entries []*entry, revision int64) error {

@@ -18,6 +18,8 @@ const (
 type janitor struct {
 	*Dispatcher
 	event    int64 // the last one looked at in this round
+	silence  int64 // the one that is being ended
+	silenced int64 // the last of its deliveries looked at
 	sweep    *sweep
 	swept    time.Time
 	horizon  int64 // of the last sweep
@@ -26,24 +28,52 @@ type janitor struct {
 
 func (j *janitor) step(ctx context.Context) (time.Duration, error) {
 	retention := j.setup.Load().retention()
-	for _, chore := range []func(context.Context, time.Duration) (more bool, err error){j.pruneEvents, j.endOrphans, j.sweepWatchers} {
+	for _, chore := range []func(context.Context, time.Duration) (more bool, err error){j.endSilence, j.pruneEvents, j.endOrphans, j.sweepWatchers} {
 		if more, err := chore(ctx, retention); more || err != nil {
 			return pruneRest, err
 		}
 	}
 	j.event = 0
 	return max(min(retention/4, time.Minute), j.timing.poll), j.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
-		for _, statement := range []string{`DELETE FROM silences WHERE ends < {now}`, `DELETE FROM holds WHERE ends < {now}`} {
-			if _, err := tx.Exec(ctx, statement); err != nil {
-				return err
-			}
+		if _, err := tx.Exec(ctx, `DELETE FROM holds WHERE ends < {now}`); err != nil {
+			return err
 		}
 		_, err := tx.Exec(ctx, `UPDATE imports SET touched = 0 WHERE visible IS NULL AND touched < {now} - $1`, importPatience.Milliseconds())
 		return err
 	})
 }
 
-// pruneEvents keeps an episode whole until its end is past retention, since the end is routed by what went before.
+// endSilence gives the open episodes that a silence held back to the sorter, which checks them afresh and folds a storm
+// of them. It waits for a lease's length first, by when every delivery that met the silence has been stored as silenced.
+func (j *janitor) endSilence(ctx context.Context, _ time.Duration) (bool, error) {
+	from := j.db.Reader(store.Normal)
+	over, err := store.Column[int64](ctx, from, `SELECT id FROM silences WHERE ends < {now} - $1 ORDER BY ends, id LIMIT 1`, j.timing.lease.Milliseconds())
+	if err != nil || len(over) == 0 {
+		return false, err
+	}
+	if j.silence != over[0] {
+		j.silence, j.silenced = over[0], 0
+	}
+	const held = `state = ` + sqlSilenced + ` AND detail = $2`
+	ids, err := store.Column[int64](ctx, from, `SELECT id FROM deliveries WHERE id > $1 AND `+held+` AND audience < 0 ORDER BY id LIMIT $3`,
+		j.silenced, silenceDetail(j.silence), maxPage)
+	if err != nil {
+		return false, err
+	}
+	if len(ids) == 0 {
+		_, err := j.exec(ctx, store.Normal, `DELETE FROM silences WHERE id = $1`, j.silence)
+		return true, err
+	}
+	_, err = j.exec(ctx, store.Normal, `UPDATE deliveries AS d SET state = `+sqlPending+`, queue = `+sqlUnsorted+`, due = created, created = {now}
+		WHERE id {in $1} AND `+held+` AND (SELECT e.id = d.event AND e.phase IN ('opens', 'repeats') FROM events e WHERE e.topic = d.topic ORDER BY e.version DESC LIMIT 1)`,
+		ids, silenceDetail(j.silence))
+	if err == nil {
+		j.silenced = ids[len(ids)-1]
+	}
+	return true, err
+}
+
+// pruneEvents keeps an episode whole until its end is sent and past retention, since the end is routed by what went before.
 func (j *janitor) pruneEvents(ctx context.Context, retention time.Duration) (bool, error) {
 	type aged struct {
 		id          int64
@@ -52,7 +82,8 @@ func (j *janitor) pruneEvents(ctx context.Context, retention time.Duration) (boo
 	from, age := j.db.Reader(store.Normal), retention.Milliseconds()
 	page, err := store.All(ctx, from, `SELECT id, created < {now} - $2,
 		(SELECT 1 FROM ranges r WHERE r.topic = e.topic AND r.event <= e.id LIMIT 1) IS NOT NULL OR phase IN ('opens', 'repeats') AND NOT
-		(SELECT c.phase = 'closes' AND c.created < {now} - $2 FROM events c WHERE c.topic = e.topic ORDER BY c.version DESC LIMIT 1)
+		(SELECT c.phase = 'closes' AND c.created < {now} - $2 AND (SELECT 1 FROM deliveries WHERE event = c.id AND state <= `+sqlSending+` LIMIT 1) IS NULL
+			FROM events c WHERE c.topic = e.topic ORDER BY c.version DESC LIMIT 1)
 		FROM events e WHERE id > $1 ORDER BY id LIMIT 500`, []any{j.event, age}, func(a *aged) []any { return []any{&a.id, &a.old, &a.needed} })
 	if young := slices.IndexFunc(page, func(a aged) bool { return !a.old }); young >= 0 {
 		page = page[:young]
@@ -66,7 +97,8 @@ func (j *janitor) pruneEvents(ctx context.Context, retention time.Duration) (boo
 		j.event = last
 		return true, nil
 	}
-	const over = `queue IS NULL AND due < {now} - $2`
+	// A refresh so long overdue has lost its channel.
+	const over = `coalesce(queue, ` + sqlRefresh + `) = ` + sqlRefresh + ` AND due < {now} - $2`
 	deliveries, err := store.Column[int64](ctx, from, `SELECT id FROM deliveries WHERE event {in $1} AND `+over+` LIMIT $3`, events, age, maxPage)
 	if err != nil {
 		return false, err
@@ -93,9 +125,14 @@ func (j *janitor) endOrphans(ctx context.Context, retention time.Duration) (bool
 		if j.setup.Load().outlets[key.channel] != nil || time.Since(instant(waiting.oldest)) < limit {
 			continue
 		}
+		// Its storms could not close without the resolves that expire here.
+		if _, err := j.exec(ctx, store.Normal, `DELETE FROM storms WHERE channel = $1 AND lane = $2`, key.channel, key.lane); err != nil {
+			return false, err
+		}
 		ended, err := j.exec(ctx, store.Normal, `UPDATE deliveries SET state = `+sqlExpired+`, queue = NULL, due = {now}, epoch = epoch + 1,
 			detail = 'its channel is not configured' WHERE id {among} SELECT id FROM deliveries
-			WHERE channel = $1 AND lane = $2 AND queue IS NOT NULL AND state = `+sqlPending+` AND created < {now} - $3 LIMIT $4 {skip locked} {end}`,
+			WHERE channel = $1 AND lane = $2 AND queue IS NOT NULL AND (state = `+sqlPending+` OR state = `+sqlSending+` AND due < {now})
+			AND created < {now} - $3 LIMIT $4 {skip locked} {end}`,
 			key.channel, key.lane, limit.Milliseconds(), maxPage)
 		if ended > 0 || err != nil {
 			return true, err

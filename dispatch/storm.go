@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -9,7 +10,10 @@ import (
 )
 
 // unsorted is a delivery that is yet to be passed on or folded.
-type unsorted struct{ id, event int64 }
+type unsorted struct {
+	id, event int64
+	silence   string // that held it back until now, if one did
+}
 
 // sorter is one pass over a lane's unsorted deliveries and due digests.
 type sorter struct {
@@ -45,8 +49,8 @@ func (p *pump) sortStorms(ctx context.Context) error {
 }
 
 func (s *sorter) sort(ctx context.Context) error {
-	rows, err := store.All(ctx, s.tx, `SELECT id, event FROM deliveries WHERE channel = $1 AND lane = $2 AND queue = `+sqlUnsorted+` ORDER BY due, id LIMIT $3`,
-		[]any{s.out.name, s.lane.rank(), maxPage / 4}, func(u *unsorted) []any { return []any{&u.id, &u.event} })
+	rows, err := store.All(ctx, s.tx, `SELECT id, event, detail FROM deliveries WHERE channel = $1 AND lane = $2 AND queue = `+sqlUnsorted+` ORDER BY due, id LIMIT $3`,
+		[]any{s.out.name, s.lane.rank(), maxPage / 4}, func(u *unsorted) []any { return []any{&u.id, &u.event, &u.silence} })
 	if err != nil {
 		return err
 	}
@@ -54,25 +58,37 @@ func (s *sorter) sort(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	groups := []string{}
-	var followers []int64
+	groups, followers, unsilenced := []string{}, []int64{}, []string{}
 	for _, row := range rows {
 		if groups = append(groups, events[row.event].Group); events[row.event].follows {
 			followers = append(followers, row.id)
 		}
+		if row.silence != "" {
+			unsilenced = append(unsilenced, events[row.event].Topic)
+		}
 	}
 	if err := s.load(ctx, groups); err != nil {
+		return err
+	}
+	if err := s.waitForDestination(ctx); err != nil {
 		return err
 	}
 	stored, err := loadRelatives(ctx, s.tx, earlier, followers)
 	if err != nil {
 		return err
 	}
+	newest, err := s.d.loadNewest(ctx, s.tx, unsilenced)
+	if err != nil {
+		return err
+	}
 	silences, err := loadSilences(ctx, s.tx)
 	sorted := map[string]stateSet{}
 	for _, row := range rows {
-		event := events[row.event]
-		v := s.decide(row.id, event, stored[row.id]|sorted[event.Topic], silences)
+		event, v := events[row.event], ended(Silenced, row.silence)
+		// A resolve that came just as the silence ended may have been silenced for this one's sake.
+		if row.silence == "" || newest[event.Topic].id == event.id {
+			v = s.decide(row.id, event, stored[row.id]|sorted[event.Topic], silences)
+		}
 		s.verdicts[v] = append(s.verdicts[v], row.id)
 		if event.Phase != "" {
 			sorted[event.Topic] |= setOf(v.state)
@@ -98,26 +114,43 @@ func (s *sorter) load(ctx context.Context, groups []string) error {
 		})
 }
 
+// waitForDestination extends the periods while messages wait for a failing destination, so that an outage ends in
+// one digest and not in a pile of them.
+func (s *sorter) waitForDestination(ctx context.Context) error {
+	if s.out.failure.Load() == nil {
+		return nil
+	}
+	var waiting bool
+	err := s.tx.Get(ctx, `SELECT EXISTS (SELECT 1 FROM deliveries WHERE channel = $1 AND lane = $2 AND queue IN (`+sqlRetry+`, `+sqlLeased+`) AND audience < 0)`,
+		[]any{s.out.name, s.lane.rank()}, &waiting)
+	for _, current := range s.storms {
+		if waiting {
+			current.extend(s.now, s.channel.Digest)
+		}
+	}
+	return err
+}
+
 // decide keeps an episode whole: it is either sent by itself or folded, from beginning to end.
 func (s *sorter) decide(id int64, event *storedEvent, before stateSet, silences []Silence) verdict {
 	if event.Phase == "" {
 		before = 0
 	}
+	current := cmp.Or(s.storms[event.Group], &storm{})
 	passed := verdict{state: Pending, queue: queueDirect}
-	why, member := silenced(silences, event, before), before.has(Merged)
+	why, member := silenced(silences, event, before), before.has(Merged) && current.Open > 0
 	switch {
 	case member && event.Phase == Closes: // silenced or not, the storm must learn that a member has closed
 	case why != "":
 		return ended(Silenced, why)
-	case !member && (before.told() || event.Phase == Closes):
+	case !member && (before.told() || s.channel.Storm == StormNone || event.Group == ""):
 		return passed
+	case event.Phase == Closes && s.channel.Storm == StormIncident:
+		// Its firing did not come this way. It may yet close what the channel opened under an earlier name, but firings go first.
+		return verdict{state: Pending, queue: queueMass}
 	}
-	current := s.storms[event.Group]
-	if current == nil {
-		current = &storm{}
-		s.storms[event.Group] = current
-	}
-	if current.renew(s.now, s.channel.Digest); !member && current.Passed < s.channel.Digest.First {
+	s.storms[event.Group] = current
+	if current.renew(s.now, s.channel); !member && current.Passed < s.channel.Digest.First {
 		current.Passed++
 		return passed
 	}

@@ -31,8 +31,14 @@ func stormy(storm Storm) func(*Channel) {
 	return func(c *Channel) { c.Storm, c.Digest = storm, DigestSettings{First: 3, Every: duration(time.Hour)} }
 }
 
-// endPeriod lets a digest's hour pass.
+// endPeriod lets a digest's period pass, and what that brings go out.
 func (n node) endPeriod() {
+	n.t.Helper()
+	n.passPeriod()
+	n.drain()
+}
+
+func (n node) passPeriod() {
 	n.t.Helper()
 	require.NoError(n.t, n.Write(n.ctx, Bulk, func(tx *Tx) error {
 		var tally []byte
@@ -46,7 +52,6 @@ func (n node) endPeriod() {
 		return err
 	}))
 	until(n.t, func() bool { return n.number(`SELECT count(*) FROM storms WHERE due = 1`) == 0 })
-	n.drain()
 }
 
 func TestAStormFromTwoNodesIsOneDigestThatAccountsForAll(t *testing.T) {

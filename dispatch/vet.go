@@ -196,7 +196,7 @@ func silenced(silences []Silence, event *storedEvent, before stateSet) string {
 		return "so was the beginning of its episode"
 	}
 	if silence := silenceOf(silences, event); silence != nil {
-		return fmt.Sprintf("silence %d", silence.ID)
+		return silenceDetail(silence.ID)
 	}
 	return ""
 }

@@ -118,7 +118,7 @@ func (s *slack) compose(message *dispatch.Message) slackMessage {
 	} else {
 		add("section", plain(composed.Text))
 	}
-	if message.Watcher == nil && !v.Resolved {
+	if message.Watcher == nil && !v.calm() {
 		add("section", markup(s.mention))
 	}
 	add("section", plain(slackEscape(body)))

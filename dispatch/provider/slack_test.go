@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -63,6 +64,13 @@ func TestSlackMessage(t *testing.T) {
 
 	accept(t, provider, resolved())
 	require.NotContains(t, slackTexts(t, <-requests), "mrkdwn <!here>")
+
+	for data, mentions := range map[string]bool{`{"opened":0,"repeated":0,"closed":9}`: false, `{"opened":1,"repeated":0,"closed":9}`: true} {
+		digest := firing()
+		digest.Event.Type, digest.Event.Phase, digest.Event.Data = dispatch.TypeDigest, "", []byte(data)
+		accept(t, provider, digest)
+		require.Equal(t, mentions, slices.Contains(slackTexts(t, <-requests), "mrkdwn <!here>"), data)
+	}
 
 	theirs, theirRequests := receiver(t, likeSlack)
 	accept(t, provider, toWatcher(theirs))

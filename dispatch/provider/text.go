@@ -74,6 +74,11 @@ func (v *view) Data(path ...string) string {
 	return oneLine(text)
 }
 
+// calm says that the message tells only of resolves.
+func (v *view) calm() bool {
+	return v.Resolved || v.Type == dispatch.TypeDigest && v.Data("opened") == "0" && v.Data("repeated") == "0"
+}
+
 func (v *view) detailLines() string {
 	lines := make([]string, len(v.Details))
 	for i, detail := range v.Details {
@@ -171,7 +176,7 @@ func (v *view) links() []link {
 	}
 	add("Details", v.Link)
 	for _, detail := range v.Details {
-		if strings.EqualFold(detail.Name, "runbook") {
+		if strings.EqualFold(detail.Name, dispatch.DetailRunbook) {
 			add("Runbook", detail.Text)
 		}
 	}
