@@ -26,130 +26,106 @@ const (
 
 var be = binary.BigEndian
 
-// Exchange implements counters.Fleet. A subject that the store did not have costs two commands, since it has
-// nothing to read, and any other four.
+// Exchange implements counters.Fleet. A subject that is written costs three commands, in one round trip.
 func (s *Store) Exchange(ctx context.Context, subjects []counters.Exchange) error {
-	x := exchange{Store: s, now: s.now().Unix(), trips: make([]trip, len(subjects))}
-	x.text.Grow(len(subjects) * 160)
-	for i := range subjects {
-		subjects[i].Others = subjects[i].Others[:0]
-		x.trips[i] = trip{Exchange: &subjects[i], key: x.keyOf(&subjects[i])}
-	}
-	if err := x.write(ctx); err != nil {
-		return err
-	}
-	if err := x.read(ctx); err != nil {
-		return err
-	}
-	_, err := s.do(ctx, func(b valkey.Builder) (commands valkey.Commands) {
-		for _, field := range x.abandoned {
-			commands = append(commands, b.Hdel().Key(field[0]).Field(field[1]).Build())
+	x := exchange{Store: s, now: s.now().Unix()}
+	x.text.Grow(len(subjects) * 140)
+	results, err := s.do(ctx, func(b valkey.Builder) valkey.Commands {
+		commands := make(valkey.Commands, 0, 3*len(subjects))
+		for i := range subjects {
+			subject, key := &subjects[i], x.keyOf(&subjects[i])
+			if subject.Others = subject.Others[:0]; subject.Write {
+				commands = append(commands, x.set(b, key, subject), b.Expire().Key(key).Seconds(x.life(endOf(subject))).Build())
+			}
+			commands = append(commands, b.Hvals().Key(key).Build())
 		}
 		return commands
 	})
+	for i := 0; i < len(subjects) && err == nil; i++ {
+		if subjects[i].Write {
+			results = results[2:]
+		}
+		err, results = x.take(&subjects[i], &results[0]), results[1:]
+	}
+	if err == nil && x.repairs != nil {
+		_, err = s.do(ctx, x.repair)
+	}
 	return err
 }
 
 type exchange struct {
 	*Store
-	now       int64 // seconds
-	trips     []trip
-	abandoned [][2]string // keys and fields of writers long gone from a subject that never goes quiet
+	now     int64 // seconds
+	repairs []repair
 	// text makes the commands' strings from one allocation. They must be copies: after a timeout the client
 	// may still be sending them.
 	text strings.Builder
 }
 
-type trip struct {
-	*counters.Exchange
-	key   string
-	fresh bool // this write made the key
+// repair is what a write leaves to do: giving back the longer life that another node's counts need, or deleting
+// the field of a writer long gone from a subject that never goes quiet. Never shortening a life in the first
+// place would cost every subject a fourth command.
+type repair struct {
+	key, field string
+	life       int64
 }
 
-func (t *trip) ends() int64 { return t.Expires/int64(time.Second) + 1 }
+// endOf is the second by which a subject's counts will have left their windows.
+func endOf(subject *counters.Exchange) int64 { return subject.Expires/int64(time.Second) + 1 }
 
-// life is how many seconds the key must last. It is only ever lengthened, since another node may have later counts
-// or a longer window.
-func (t *trip) life(now int64) int64 { return max(t.ends()-now+1, leastLife) }
+// life is in seconds from now, since the shards of a cluster have clocks of their own.
+func (x *exchange) life(ends int64) int64 { return max(ends-x.now+1, leastLife) }
 
-func (x *exchange) write(ctx context.Context) error {
-	results, err := x.do(ctx, func(b valkey.Builder) valkey.Commands {
-		commands := make(valkey.Commands, 0, 2*len(x.trips))
-		for i := range x.trips {
-			if t := &x.trips[i]; t.Write {
-				commands = append(commands, x.set(b, t), b.Expire().Key(t.key).Seconds(t.life(x.now)).Nx().Build())
-			}
-		}
-		return commands
-	})
-	for i := 0; i < len(x.trips) && err == nil; i++ {
-		if t := &x.trips[i]; t.Write {
-			// Of two nodes that race to make a key, one finds its life set, and reads both shares.
-			t.fresh, err = results[1].AsBool()
-			results = results[2:]
-		}
-	}
-	return err
-}
-
-func (x *exchange) set(b valkey.Builder, t *trip) valkey.Completed {
+func (x *exchange) set(b valkey.Builder, key string, subject *counters.Exchange) valkey.Completed {
 	var header [valueHeader]byte
 	be.PutUint64(header[:], x.tag)
-	be.PutUint32(header[tagSize:], uint32(t.ends()))
-	command := b.Hset().Key(t.key).FieldValue()
-	for hash, piece := range t.Share.Pieces() {
+	be.PutUint32(header[tagSize:], uint32(endOf(subject)))
+	command := b.Hset().Key(key).FieldValue()
+	for hash, piece := range subject.Share.Pieces() {
 		command = command.FieldValue(x.field(x.tag, hash), x.join(header[:], piece))
 	}
 	return command.Build()
 }
 
-func (x *exchange) read(ctx context.Context) error {
-	results, err := x.do(ctx, func(b valkey.Builder) valkey.Commands {
-		commands := make(valkey.Commands, 0, 2*len(x.trips))
-		for i := range x.trips {
-			if t := &x.trips[i]; !t.fresh {
-				if t.Write {
-					commands = append(commands, b.Expire().Key(t.key).Seconds(t.life(x.now)).Gt().Build())
-				}
-				commands = append(commands, b.Hvals().Key(t.key).Build())
-			}
-		}
-		return commands
-	})
-	for i := 0; i < len(x.trips) && err == nil; i++ {
-		if t := &x.trips[i]; !t.fresh {
-			if t.Write {
-				results = results[1:]
-			}
-			err, results = x.take(t, &results[0]), results[1:]
-		}
-	}
-	return err
-}
-
-func (x *exchange) take(t *trip, result *valkey.ValkeyResult) error {
+func (x *exchange) take(subject *counters.Exchange, result *valkey.ValkeyResult) error {
 	values, err := result.ToArray()
+	var last int64
 	for i := 0; i < len(values) && err == nil; i++ {
 		var text string
 		text, err = values[i].ToString()
-		x.takeValue(t, unsafe.Slice(unsafe.StringData(text), len(text))) // only read
+		last = max(last, x.takeValue(subject, unsafe.Slice(unsafe.StringData(text), len(text)))) // only read
+	}
+	if subject.Write && x.life(last) > x.life(endOf(subject)) {
+		x.repairs = append(x.repairs, repair{key: x.keyOf(subject), life: x.life(last)})
 	}
 	return err
 }
 
-func (x *exchange) takeValue(t *trip, value []byte) {
+func (x *exchange) takeValue(subject *counters.Exchange, value []byte) (ends int64) {
 	if len(value) < valueHeader {
-		return
+		return 0
 	}
 	tag, ends, share := be.Uint64(value), int64(be.Uint32(value[tagSize:])), counters.Share(value[valueHeader:])
 	switch {
 	case ends < x.now-abandoned:
 		for hash := range share.Pieces() {
-			x.abandoned = append(x.abandoned, [2]string{t.key, x.field(tag, hash)})
+			x.repairs = append(x.repairs, repair{key: x.keyOf(subject), field: x.field(tag, hash)})
 		}
 	case tag != x.tag:
-		t.Others = append(t.Others, share)
+		subject.Others = append(subject.Others, share)
 	}
+	return ends
+}
+
+func (x *exchange) repair(b valkey.Builder) (commands valkey.Commands) {
+	for _, r := range x.repairs {
+		if r.field != "" {
+			commands = append(commands, b.Hdel().Key(r.key).Field(r.field).Build())
+		} else {
+			commands = append(commands, b.Expire().Key(r.key).Seconds(r.life).Gt().Build())
+		}
+	}
+	return commands
 }
 
 func (x *exchange) keyOf(subject *counters.Exchange) string {

@@ -243,9 +243,9 @@ func FuzzValue(f *testing.F) {
 	f.Add(append(make([]byte, valueHeader), share("cell", "another")...))
 	f.Add(fmt.Append(nil, "12345678\xff\xff\xff\xff", "no share at all"))
 	f.Fuzz(func(t *testing.T, value []byte) {
-		x, one := exchange{Store: &Store{}, now: 1_800_000_000}, trip{Exchange: &counters.Exchange{}}
+		x, one := exchange{Store: &Store{}, now: 1_800_000_000}, counters.Exchange{}
 		x.takeValue(&one, value)
-		require.True(t, one.Others == nil || x.abandoned == nil)
+		require.True(t, one.Others == nil || x.repairs == nil)
 		for _, other := range one.Others {
 			require.Equal(t, value[valueHeader:], []byte(other))
 		}
