@@ -209,6 +209,8 @@ func TestANodeThatFallsSilentIsWaitedForAndThenForgotten(t *testing.T) {
 	a.beat(Pulse{Through: 7})
 	require.Equal(t, Pulse{Through: 7, Silent: true}, b.beat(Pulse{Through: 9}))
 
+	require.NoError(t, b.Leave(t.Context()))
+	b = join(t, server.URL, "", "c") // whose first pulse comes after the wrong clock's last
 	a.skew = -noteLife - time.Millisecond
 	a.beat(Pulse{Through: 7})
 	require.NoError(t, a.Post(t.Context(), "old"))
