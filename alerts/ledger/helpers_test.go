@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"flag"
 	"log/slog"
 	"path/filepath"
 	"strings"
@@ -28,6 +29,12 @@ const (
 
 	firing, resolved = "alert.firing", "alert.resolved"
 )
+
+// These tests mostly wait, so more of them can run at once than there are cores.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // the flag exists, and the command line can still replace it
+	m.Run()
+}
 
 // world is a database, and everything that its nodes send and log.
 type world struct {
