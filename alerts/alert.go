@@ -57,6 +57,11 @@ type Alert struct {
 // Key gives the alert's key.
 func (a *Alert) Key() Key { return Key{a.Check.ID, a.SubjectID} }
 
+// Open gives what an engine needs to judge the alert's subject again.
+func (a *Alert) Open() rules.Open {
+	return rules.Open{Check: a.Check, Subject: a.Subject, SubjectID: a.SubjectID, Threshold: a.Threshold}
+}
+
 // lateness is how long a reading may be on its way from Envoy or the fleet.
 const lateness = int64(time.Second)
 

@@ -18,7 +18,8 @@ type episode struct {
 	unstored    bool  // whether it has moved on since its row was written
 
 	due   int64
-	index int // in the schedule; -1 while a change is out
+	fresh bool // it is to fire at once
+	index int  // in the schedule; -1 while a change is out
 }
 
 // standing is what is known of a check, shared by its episodes.

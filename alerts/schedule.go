@@ -1,10 +1,18 @@
 package alerts
 
-// schedule is a heap of episodes by when they are next due.
+// schedule is a heap of episodes by when they are next due, but with new breaches first, so that a backlog of
+// other changes never holds one up.
 type schedule []*episode
 
-func (s *schedule) Len() int           { return len(*s) }
-func (s *schedule) Less(i, j int) bool { return (*s)[i].due < (*s)[j].due }
+func (s *schedule) Len() int { return len(*s) }
+
+func (s *schedule) Less(i, j int) bool {
+	a, b := (*s)[i], (*s)[j]
+	if a.fresh != b.fresh {
+		return a.fresh
+	}
+	return a.due < b.due
+}
 
 func (s *schedule) Swap(i, j int) {
 	episodes := *s

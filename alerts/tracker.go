@@ -114,6 +114,7 @@ func (e *episode) isCritical() bool { return e.standing.check.Lane == rules.Crit
 
 func (t *Tracker) plan(e *episode) {
 	_, e.due = e.next(t.sight)
+	e.fresh = e.Version == 0 && e.standing.check.For == 0
 	heap.Push(t.scheduleOf(e.isCritical()), e)
 }
 
@@ -142,7 +143,7 @@ func (t *Tracker) Take(changes []Change, critical bool, now int64, most int) []C
 		t.mu.Lock()
 		due := t.scheduleOf(critical)
 		for steps := 0; steps < lockedSteps && len(changes) < most; steps++ {
-			if more = len(*due) > 0 && (*due)[0].due <= now; !more {
+			if more = len(*due) > 0 && ((*due)[0].due <= now || (*due)[0].fresh); !more {
 				break
 			}
 			changes = t.step(changes, due, now)
@@ -155,7 +156,7 @@ func (t *Tracker) Take(changes []Change, critical bool, now int64, most int) []C
 func (t *Tracker) step(changes []Change, due *schedule, now int64) []Change {
 	e := (*due)[0]
 	kind, at := e.nextAt(now, t.sight)
-	if at > now {
+	if at > now && !e.fresh { // a breach may be dated a little ahead of our clock
 		e.due = at
 		heap.Fix(due, 0)
 		return changes
@@ -202,7 +203,7 @@ func (t *Tracker) Withdraw(change *Change, now int64, unseen bool) bool {
 		*change = e.change(kind, now, sight)
 		return false
 	}
-	e.due = at
+	e.due, e.fresh = at, false
 	heap.Push(t.scheduleOf(e.isCritical()), e)
 	return true
 }
@@ -281,6 +282,33 @@ func (t *Tracker) checks() (checks []*rules.Check) {
 		checks = append(checks, s.check)
 	}
 	return checks
+}
+
+// Open lists the episodes that are followed.
+func (t *Tracker) Open() []rules.Open {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	open := make([]rules.Open, 0, len(t.episodes))
+	for _, e := range t.episodes {
+		open = append(open, e.Open())
+		open[len(open)-1].Check = e.standing.check
+	}
+	return open
+}
+
+// Relieve brings forward the end of an episode whose subject is now allowed more, unless it has since
+// breached the new limit too.
+func (t *Tracker) Relieve(relief rules.Relief, now int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.episodes[Key{relief.Check.ID, relief.SubjectID}]
+	if e == nil || e.Threshold != relief.Threshold || e.AboveUntil <= max(now, relief.AboveUntil) {
+		return
+	}
+	e.AboveUntil, e.breachUntil, e.unstored = max(now, relief.AboveUntil), min(e.breachUntil, relief.BreachUntil), true
+	if e.index >= 0 {
+		t.hasten(e, now)
+	}
 }
 
 // Live gives an open alert as this node knows it now, which is fresher than its stored row.

@@ -40,6 +40,34 @@ func (s *story) load(text string) {
 	s.Retune(s.engine.Current)
 }
 
+func TestAHigherLimitOrAnExemptionAppliesToAnOpenAlert(t *testing.T) {
+	for change, want := range map[string]string{
+		"threshold: 3": "recovered@110",
+		"threshold: 8": "recovered@110",
+		"threshold: 9": "recovered@30",
+		"threshold: 3, exempt: {key: '0000000000000001'}": "recovered@30",
+	} {
+		s := tell(t, 0, "[{name: r, window: 100s, cooldown: 10s, threshold: 3}]")
+		s.burst(0, 9)
+		s.until(20)
+		s.load("[{name: r, window: 100s, cooldown: 10s, " + change + "}]")
+		reliefs, err := s.engine.Relieve(t.Context(), s.Open())
+		require.NoError(t, err)
+		for _, relief := range reliefs {
+			s.Relieve(relief, at(20))
+		}
+		require.Equal(t, []string{"fired@0", want}, s.until(200), change)
+	}
+}
+
+func TestANewBreachGoesBeforeABacklogOfOtherChanges(t *testing.T) {
+	s := tell(t, 0, burst)
+	s.burst(0, 4)
+	s.until(1)
+	s.observe(100, 4, rules.Request{Key: 2})
+	require.Equal(t, alerts.Fired, s.Take(nil, false, at(99.999), 1)[0].Kind)
+}
+
 func (s *story) until(seconds float64) []string {
 	s.Advance(at(seconds), func(c *alerts.Change) {
 		if what := map[alerts.Kind]string{alerts.Fired: "fired", alerts.Repeated: "repeated", alerts.Resolved: string(c.Reason)}[c.Kind]; what != "" {

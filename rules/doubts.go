@@ -12,7 +12,8 @@ type Roster interface {
 	Accounts
 	// Plans gives every plan that a key is on.
 	Plans() []string
-	HasCustomer(name string) bool
+	// PlanOf gives the plan of one of a customer's keys, and whether the customer has any.
+	PlanOf(customer string) (plan string, known bool)
 	// Mixed gives the customers whose keys are not all on one plan.
 	Mixed() []string
 }
@@ -30,7 +31,10 @@ func (r *Rule) doubts(accounts Accounts) (doubts []string) {
 		}
 	}
 	customers := slices.AppendSeq(slices.Clone(r.Exempt.Customer), maps.Keys(r.Thresholds.Customer))
-	doubt("Rule %s names a customer that the plans table lacks: %s.", slices.DeleteFunc(customers, roster.HasCustomer))
+	doubt("Rule %s names a customer that the plans table lacks: %s.", slices.DeleteFunc(customers, func(name string) bool {
+		_, known := roster.PlanOf(name)
+		return known
+	}))
 
 	named := map[string]bool{}
 	for _, plan := range slices.AppendSeq(slices.Clone(r.Exempt.Plan), maps.Keys(r.Thresholds.Plan)) {

@@ -50,3 +50,30 @@ func TestARuleSaysWhereItAndThePlansTableDisagree(t *testing.T) {
 		require.Equal(t, want, engine.Rules()[1].Doubts, "from Envoy: %s", fields)
 	}
 }
+
+func TestACustomersBetterPlanRelievesItsOpenAlert(t *testing.T) {
+	var list rules.List
+	require.NoError(t, strict.Decode([]byte("[{name: quota, window: 24h, per: [customer], thresholds: {plan: {free: 3, pro: 100}}}]"), &list, nil))
+	var open []rules.Open
+	engine := rules.NewEngine(rules.Options{Sink: func(r rules.Reading) {
+		open = append(open, rules.Open{Check: r.Check, Subject: r.Subject.Clone(), SubjectID: r.SubjectID, Threshold: r.Threshold})
+	}})
+	putOn := func(plan string) []rules.Relief {
+		path := filepath.Join(t.TempDir(), "plans.csv")
+		require.NoError(t, os.WriteFile(path, []byte("key,customer,plan\n0000000000000001,acme,"+plan), 0o600))
+		table, err := plans.Load(path)
+		require.NoError(t, err)
+		engine.Load(rules.File{Rules: list, Accounts: table})
+		reliefs, err := engine.Relieve(t.Context(), open)
+		require.NoError(t, err)
+		return reliefs
+	}
+	putOn("free")
+	for range 4 {
+		engine.Observe(&rules.Request{Time: start, Stage: rules.Whole, Key: 1})
+	}
+	require.Empty(t, putOn("free"))
+	reliefs := putOn("pro")
+	require.Len(t, reliefs, 1)
+	require.Zero(t, reliefs[0].AboveUntil)
+}

@@ -50,6 +50,7 @@ type Open struct {
 	Check     *Check
 	Subject   Subject
 	SubjectID SubjectID
+	Threshold int64 // at its latest breach
 }
 
 // Rejudge reads the fleet's counts afresh and hands the sink a reading for each subject that was above clear

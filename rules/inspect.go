@@ -80,9 +80,7 @@ func (e *Engine) Leaders() map[string][]Subject {
 
 // Lookup names, for each rule's id, a subject that the given parts are enough for. Pass it to Usage.
 func (e *Engine) Lookup(parts Subject) map[string][]Subject {
-	if accounts := e.FileRules().accounts; accounts != nil && parts.Key != 0 {
-		parts.Customer, parts.Plan = accounts.Account(parts.Key)
-	}
+	parts = e.withAccount(parts)
 	subjects := map[string][]Subject{}
 	for _, l := range e.distinctLimits() {
 		if per := l.rule.Grouping(); per != 0 && per&^parts.has() == 0 {

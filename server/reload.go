@@ -84,14 +84,14 @@ func (s *server) reloadOnChange(ctx context.Context, w *watcher) {
 			}
 		}
 		w.mark(s.ConfigPath)
-		err := s.reload()
+		err := s.reload(ctx)
 		if s.health.reloaded(err); err != nil {
 			s.log.Error("the configuration was refused; the one before it stays in force", "error", err)
 		}
 	}
 }
 
-func (s *server) reload() error {
+func (s *server) reload(ctx context.Context) error {
 	ready, err := config.Prepare(s.ConfigPath)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func (s *server) reload() error {
 	s.configureDelivery()
 	s.engine.Load(ready.File)
 	s.intake.SetFilter(filter.New(ready.Filter))
-	s.ledger.Reload(ledgerSettings(ready))
+	s.ledger.Reload(ctx, ledgerSettings(ready))
 	s.log.Info("the configuration was reloaded", "rules", len(ready.Rules), "channels", len(ready.Channels))
 	return nil
 }

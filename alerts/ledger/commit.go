@@ -98,7 +98,7 @@ func (w *writer) stillDue(ctx context.Context, batch []*waiting) []*waiting {
 	var open []rules.Open
 	for _, item := range batch {
 		if item.Kind == alerts.Resolved {
-			open = append(open, rules.Open{Check: item.Check, Subject: item.Subject, SubjectID: item.SubjectID})
+			open = append(open, item.Open())
 		}
 	}
 	if open == nil {
@@ -117,7 +117,7 @@ func (w *writer) commit(ctx context.Context, batch []*waiting) ([]*waiting, erro
 	if len(batch) == 0 {
 		return batch, nil
 	}
-	routing, rows := &w.settings.Load().Routing, make([]row, len(batch))
+	routing, rows := w.settings.Load().remembering(), make([]row, len(batch))
 	for i, item := range batch {
 		rows[i] = row{waiting: item, values: rowValues(&item.Alert)}
 		if event, ok := routing.eventOf(&item.Change); ok {
@@ -141,7 +141,7 @@ func (w *writer) commit(ctx context.Context, batch []*waiting) ([]*waiting, erro
 	}); err != nil {
 		return batch, err
 	}
-	w.lane.committedAt.Store(w.now())
+	w.lane.movedAt.Store(w.now())
 	batch = batch[:0]
 	for _, r := range rows {
 		if !r.settled {

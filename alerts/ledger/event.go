@@ -23,6 +23,18 @@ type Routing struct {
 	ConsoleURL string
 }
 
+// remembering gives a routing, for one goroutine, that works each check's channels out once.
+func (r Routing) remembering() *Routing {
+	notify, known := r.Notify, map[*rules.Check][]string{}
+	r.Notify = func(check *rules.Check) []string {
+		if _, ok := known[check]; !ok {
+			known[check] = notify(check)
+		}
+		return known[check]
+	}
+	return &r
+}
+
 // Data is an alert as webhooks and the API show it.
 type Data struct {
 	ID         string          `json:"id"`

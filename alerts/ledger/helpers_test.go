@@ -190,7 +190,7 @@ func (n *node) load(text string) {
 	var list rules.List
 	require.NoError(n.world.t, strict.Decode([]byte(text), &list, nil))
 	n.Engine.Load(rules.File{Rules: list, Accounts: accounts{}})
-	n.Reload(testSettings(time.Hour))
+	n.Reload(context.Background(), testSettings(time.Hour))
 }
 
 func (n *node) send(times int, request rules.Request) {

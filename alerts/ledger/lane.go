@@ -23,10 +23,10 @@ type lane struct {
 	firings []*waiting // go first: people are waiting for these
 	others  []*waiting
 
-	held        atomic.Int64 // taken by the writer and not yet settled
-	committedAt atomic.Int64
-	failure     atomic.Pointer[string]
-	unlogged    []*waiting // firings; only Follow uses it
+	held     atomic.Int64 // taken by the writer and not yet settled
+	movedAt  atomic.Int64 // when it was last empty, or last had a batch committed
+	failure  atomic.Pointer[string]
+	unlogged []*waiting // firings; only Follow uses it
 }
 
 func newLane(critical bool) *lane { return &lane{critical: critical, wake: make(chan struct{}, 1)} }

@@ -60,9 +60,15 @@ func New(options Options, settings Settings) (*Ledger, error) {
 }
 
 // Reload applies new settings, and the engine's new rules, to open alerts.
-func (l *Ledger) Reload(settings Settings) {
+func (l *Ledger) Reload(ctx context.Context, settings Settings) {
 	l.settings.Store(&settings)
+	open := l.Tracker.Open() // first, while they have the checks that they were judged by
 	l.retune()
+	// Without the fleet's counts, an alert only lasts as long as it would have under the old limit.
+	reliefs, _ := l.Engine.Relieve(ctx, open)
+	for _, relief := range reliefs {
+		l.Tracker.Relieve(relief, l.now())
+	}
 }
 
 func (l *Ledger) now() int64 { return l.Engine.Clock(time.Now().UnixNano()) }
@@ -70,6 +76,8 @@ func (l *Ledger) now() int64 { return l.Engine.Clock(time.Now().UnixNano()) }
 const (
 	// tick bounds how late a resolve, a repeat or the end of a hold is noticed. A firing does not wait for it.
 	tick = 50 * time.Millisecond
+	// ahead is more changes than the store takes in a tick.
+	ahead = 16 * batchSize
 	// stalled is how long a firing waits for the store before it is logged anyway.
 	stalled = int64(200 * time.Millisecond)
 )
@@ -81,7 +89,7 @@ func (l *Ledger) Follow(ctx context.Context) {
 	defer ticks.Stop()
 	defer seconds.Stop()
 	var buffer []alerts.Change
-	for ctx.Err() == nil {
+	for ended := false; !ended; {
 		select {
 		case <-l.Tracker.Wake():
 		case <-ticks.C:
@@ -89,16 +97,24 @@ func (l *Ledger) Follow(ctx context.Context) {
 			l.retune()
 		case <-ctx.Done():
 		}
-		buffer = l.take(buffer)
+		ended = ctx.Err() != nil
+		buffer = l.take(buffer, ended)
 	}
 }
 
-func (l *Ledger) take(buffer []alerts.Change) []alerts.Change {
+// take stays a little ahead of a store that is keeping up, to spare a storm a second copy of every alert.
+func (l *Ledger) take(buffer []alerts.Change, all bool) []alerts.Change {
 	for more := true; more; {
 		now := l.now()
 		l.Tracker.See(l.Sight())
 		more = false
 		for _, lane := range l.lanes {
+			if waiting := lane.len(); waiting == 0 {
+				lane.movedAt.Store(now)
+			} else if waiting >= ahead && now-lane.movedAt.Load() < int64(time.Second) && !all {
+				l.logStalled(lane, now)
+				continue
+			}
 			buffer = l.Tracker.Take(buffer[:0], lane.critical, now, batchSize)
 			more = more || len(buffer) == batchSize
 			for i := range buffer {
@@ -118,7 +134,7 @@ func (l *Ledger) take(buffer []alerts.Change) []alerts.Change {
 func (l *Ledger) logStalled(lane *lane, now int64) {
 	for len(lane.unlogged) > 0 {
 		first := lane.unlogged[0]
-		if !first.logged.Load() && now-max(first.NotifiedAt, lane.committedAt.Load()) < stalled {
+		if !first.logged.Load() && now-max(first.NotifiedAt, lane.movedAt.Load()) < stalled {
 			return
 		}
 		l.log(first, false)

@@ -183,7 +183,7 @@ func TestTheBookPagesThroughOpenAndResolvedAlerts(t *testing.T) {
 		require.NoError(t, err)
 		require.EqualValues(t, 5, open)
 
-		n.Reload(testSettings(time.Nanosecond))
+		n.Reload(t.Context(), testSettings(time.Nanosecond))
 		w.await("pruning", func() bool { return list(Query{Resolved: true}) == nil })
 		require.Len(t, list(Query{}), 5)
 	})

@@ -107,6 +107,7 @@ func BenchmarkStorm(b *testing.B) {
 		return http.StatusOK
 	}).Channel())
 	call := node.Record("--intake", "access-log")
+	defer profile(b, node)()
 	before, start := harness.UsageOf(b, node.PID()), time.Now()
 	raiseBulk(b, node, call)
 	tally.Await(*alertCount)

@@ -19,8 +19,15 @@ type roster struct {
 // Plans gives every plan that a key is on, in lower case.
 func (t *Table) Plans() []string { return t.plans[1:] } // the first is no plan
 
-// HasCustomer reports whether any key is the customer's.
-func (t *Table) HasCustomer(name string) bool { return *t.roster().find(t, name) != 0 }
+// PlanOf gives the plan of one of a customer's keys, and whether the customer has any.
+func (t *Table) PlanOf(customer string) (plan string, known bool) {
+	place := *t.roster().find(t, customer)
+	if place == 0 {
+		return "", false
+	}
+	_, plan = t.read(t.slots[place-1])
+	return plan, true
+}
 
 // Mixed gives the customers whose keys are not all on one plan.
 func (t *Table) Mixed() []string { return t.roster().mixed }
