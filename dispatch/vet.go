@@ -18,8 +18,14 @@ type facts struct {
 	silences []Silence
 	behind   map[int64]bool
 	earlier  map[int64]stateSet // for the ends of episodes
-	later    map[int64]stateSet // for refreshes, and for watchers who have changed channel
+	later    map[int64]stateSet // for refreshes, outdated versions, and watchers who have changed channel
 	newest   map[string]*storedEvent
+}
+
+// outdated says that the job's topic coalesces, and has a newer version.
+func (f *facts) outdated(j *job) bool {
+	newest := f.newest[j.event.Topic]
+	return newest != nil && newest.slot > j.event.slot
 }
 
 // stateSet has the states of a delivery's relatives: those of the same topic and recipient.
@@ -91,10 +97,10 @@ func (p *pump) gather(ctx context.Context, jobs []*job) (*facts, error) {
 	if f.earlier, err = loadRelatives(ctx, from, earlier, idsOf(jobs, func(j *job) bool { return j.event.Phase == Closes })); err != nil {
 		return nil, err
 	}
-	if f.later, err = loadRelatives(ctx, from, later, idsOf(jobs, func(j *job) bool { return j.refreshing() || p.moved(j) })); err != nil {
+	if f.newest, err = p.d.loadNewest(ctx, from, coalescing); err != nil {
 		return nil, err
 	}
-	if f.newest, err = p.d.loadNewest(ctx, from, coalescing); err != nil {
+	if f.later, err = loadRelatives(ctx, from, later, idsOf(jobs, func(j *job) bool { return j.refreshing() || p.moved(j) || f.outdated(j) })); err != nil {
 		return nil, err
 	}
 	if f.silences, err = loadSilences(ctx, from); err != nil {
@@ -168,8 +174,9 @@ func (p *pump) vet(j *job, f *facts) (verdict, bool) {
 	case j.audience >= 0 && j.watcher.absence() != "":
 		return ended(Skipped, j.watcher.absence()), true
 	}
-	if newest := f.newest[j.event.Topic]; newest != nil && newest.slot > j.event.slot && time.Since(j.born) > replaceAfter {
-		if j.watcher.wants(newest.value, j.event.previous) {
+	if f.outdated(j) && (time.Since(j.born) > replaceAfter || f.later[j.id]&^setOf(Pending) != 0) {
+		newest := f.newest[j.event.Topic]
+		if j.watcher.wants(newest.value, nil) { // one who was owed a message for a large change still is
 			j.replacement = newest
 		}
 		return ended(Superseded, fmt.Sprintf("version %d", newest.Version)), true
