@@ -182,6 +182,23 @@ func (n node) prune(j *janitor) {
 	}
 }
 
+func TestPruningKeepsOneRowOfAWatcherWhoIsImportedAsUnsubscribedAgainAndAgain(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		n := open(t, source, channel("hook", &sink{}))
+		for _, unsubscribed := range []bool{true, true, true, false} {
+			_, err := n.Import(n.ctx, func(yield func(Watcher, error) bool) {
+				yield(Watcher{Topic: "sku", ID: "a", Channel: "hook", Address: "a@example.com", Unsubscribed: unsubscribed}, nil)
+			})
+			require.NoError(t, err)
+		}
+		n.prune(&janitor{Dispatcher: n.Dispatcher})
+		require.EqualValues(t, 2, n.number(`SELECT count(*) FROM watchers`), "the newest, and the newest that is unsubscribed")
+		watcher, err := n.Watcher(n.ctx, "sku", "a")
+		require.NoError(t, err)
+		require.True(t, watcher.Unsubscribed)
+	})
+}
+
 func TestPruningKeepsOnlyWhatIsStillNeeded(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		n := open(t, source, channel("hook", &sink{}))

@@ -186,6 +186,8 @@ func (j *janitor) sweepWatchers(ctx context.Context, retention time.Duration) (b
 	page, err := store.All(ctx, j.db.Reader(store.Normal), `SELECT topic, name, revision, revision {in $5} OR unsubscribed <> $6 AND (`+sqlNewer+`
 		OR channel = '' AND revision <= $2 AND (SELECT 1 FROM watchers o WHERE o.topic = w.topic AND o.name = w.name AND o.revision < w.revision
 			AND (o.unsubscribed = $6 OR o.revision IN `+sqlHidden+`) LIMIT 1) IS NULL)
+		OR unsubscribed = $6 AND (SELECT 1 FROM watchers n WHERE n.topic = w.topic AND n.name = w.name AND n.revision > w.revision
+			AND n.revision <= $2 AND n.revision NOT IN `+sqlHidden+` AND n.unsubscribed = $6 LIMIT 1) IS NOT NULL
 		FROM watchers w WHERE (topic, name, revision) > ($1, $3, $4) ORDER BY topic, name, revision LIMIT 500`,
 		[]any{s.at.topic, s.horizon, s.at.name, s.at.revision, s.abandoned, flagUnsubscribed},
 		func(w *watcherRow) []any { return []any{&w.topic, &w.name, &w.revision, &w.dead} })
