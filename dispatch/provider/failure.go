@@ -25,7 +25,7 @@ func failure(err error, sent bool) dispatch.Result {
 	case errors.Is(err, ssrf.ErrProhibitedIP):
 		return refused(blameAddress(errPrivate).Error())
 	case errors.Is(err, ssrf.ErrProhibitedPort):
-		return refused("a public address must be on port 80, 443, 8080 or 8443")
+		return refused(errPort.Error())
 	default:
 		return dispatch.Result{Outcome: dispatch.OutcomeRetry, Detail: "not sent: " + cause(err)}
 	}

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"code.dny.dev/ssrf"
@@ -30,8 +32,10 @@ func (n *Network) UnmarshalText(text []byte) error {
 }
 
 var (
-	publicOnly = ssrf.New(ssrf.WithPorts(80, 443, 8080, 8443))
-	errPrivate = errors.New("on a private network that the channel's allow_networks does not list")
+	publicPorts = []uint16{80, 443, 8080, 8443}
+	publicOnly  = ssrf.New(ssrf.WithPorts(publicPorts...))
+	errPort     = errors.New("a public address must be on port 80, 443, 8080 or 8443")
+	errPrivate  = errors.New("on a private network that the channel's allow_networks does not list")
 )
 
 // guard keeps the addresses that watchers supply away from the operator's own networks.
@@ -77,6 +81,13 @@ func (g *guard) checkWatcher(address, _ string) error {
 	host, err := netip.ParseAddr(parsed.Hostname())
 	if err == nil && !g.allows(host.Unmap()) && publicOnly.SafeAddr(host.Unmap()) != nil {
 		return blameAddress(errPrivate)
+	}
+	switch port, err := strconv.ParseUint(cmp.Or(parsed.Port(), "443"), 10, 16); {
+	case len(g.allowed) > 0: // a name may lead there, where any port will do
+	case strings.EqualFold(parsed.Hostname(), "localhost"):
+		return blameAddress(errPrivate)
+	case err != nil || !slices.Contains(publicPorts, uint16(port)):
+		return blameAddress(errPort)
 	}
 	return nil
 }
