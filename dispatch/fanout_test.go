@@ -3,9 +3,11 @@ package dispatch
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -290,5 +292,23 @@ func TestAPassEndsThoughItsChannelHasBeenRemoved(t *testing.T) {
 		n.sql(`UPDATE ranges SET created = created - $1`, (orphanPatience + time.Second).Milliseconds())
 		require.EqualValues(t, watchers, settle())
 		require.Zero(t, n.number(`SELECT count(*) FROM ranges`))
+	})
+}
+
+func TestOfRivalPublicationsOfOneVersionOneHolds(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		n := open(t, source)
+		for version := range int64(3) {
+			errs := make([]error, 4)
+			var rivals sync.WaitGroup
+			for i := range errs {
+				rivals.Go(func() {
+					_, errs[i] = n.Publish(n.ctx, Publication{Topic: "sku", Version: version + 1, Value: json.Number(strconv.Itoa(i))})
+				})
+			}
+			rivals.Wait()
+			require.Equal(t, []error{nil}, slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, ErrConflict) }))
+		}
+		require.EqualValues(t, 2, n.number(`SELECT count(*) FROM events e JOIN events p ON p.version = e.version - 1 AND p.value = e.previous`))
 	})
 }

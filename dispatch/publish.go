@@ -49,12 +49,6 @@ type Published struct {
 	Repeat  bool   `json:"repeat"` // it was already stored, so nothing happened
 }
 
-// head is what is remembered of a topic's newest version.
-type head struct {
-	version, slot, epochEnds int64
-	content, value           string
-}
-
 // Publish commits a topic's new version and leaves the watchers to fan-out. Repeating the newest version is harmless.
 // An older one, or the same one with other content, is an ErrConflict.
 func (d *Dispatcher) Publish(ctx context.Context, publication Publication) (Published, error) {
@@ -69,56 +63,61 @@ func (d *Dispatcher) Publish(ctx context.Context, publication Publication) (Publ
 	topic := setup.topic(publication.Topic)
 	published := Published{Topic: publication.Topic, Version: publication.Version, Lane: topic.Lane, Policy: topic.Policy}
 	err = d.write(ctx, d.db.Write, min(topic.Lane.priority(), store.Prompt), func(tx *Tx) error {
-		last, now, err := tx.lockTopic(ctx, publication.Topic)
+		slot, previous, err := tx.advanceTopic(ctx, &publication, topic, content)
 		switch {
+		case errors.Is(err, sql.ErrNoRows):
+			err = tx.checkRepeat(ctx, &publication, content)
+			published.Repeat = err == nil
+			return err
 		case err != nil:
 			return err
-		case publication.Version < last.version:
-			return refuse(ErrConflict, "version %d of %s is older than version %d, which is already published", publication.Version, publication.Topic, last.version)
-		case publication.Version == last.version && content != last.content:
-			return refuse(ErrConflict, "version %d of %s is already published with other content", publication.Version, publication.Topic)
-		case publication.Version == last.version:
-			published.Repeat = true
-			return nil
 		case d.census.Load().ranges[topic.Lane.rank()].count >= (setup.maxBacklog()+1)/2:
 			d.meters.refused.Add(1)
 			return refuse(ErrFull, "too many fan-outs are waiting in the %s lane: publish again later", topic.Lane)
 		}
-		next := head{version: publication.Version, slot: publication.Version, content: content, value: string(publication.Value)}
-		if topic.Policy == Epoch && now < last.epochEnds {
-			next.slot, next.epochEnds = last.slot, last.epochEnds
-		} else if topic.Policy == Epoch {
-			next.epochEnds = now + topic.Epoch.Std().Milliseconds()
-		}
-		return tx.publish(ctx, &publication, topic, last, next)
+		return tx.publish(ctx, &publication, topic, slot, previous)
 	})
 	return published, err
 }
 
-func (tx *Tx) lockTopic(ctx context.Context, topic string) (last head, now int64, err error) {
-	if err := tx.Lock(ctx, "topic "+topic); err != nil {
-		return last, 0, err
+// advanceTopic locks, compares and writes in one statement, since under load each round trip waits behind the senders.
+// It gives sql.ErrNoRows unless the version is newer than the topic's.
+func (tx *Tx) advanceTopic(ctx context.Context, p *Publication, topic TopicSettings, content string) (slot int64, previous string, err error) {
+	const inEpoch = `$5 > 0 AND {now} < topics.epoch_ends`
+	var epoch int64
+	if topic.Policy == Epoch {
+		epoch = topic.Epoch.Std().Milliseconds()
 	}
-	err = tx.Get(ctx, `SELECT version, slot, epoch_ends, content, value, {now} FROM topics WHERE name = $1`, []any{topic},
-		&last.version, &last.slot, &last.epochEnds, &last.content, &last.value, &now)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = tx.Get(ctx, `SELECT {now}`, nil, &now)
-	}
-	return last, now, err
+	err = tx.Get(ctx, `INSERT INTO topics (name, version, slot, content, value, previous, epoch_ends)
+		VALUES ($1, $2, $2, $3, $4, '', CASE WHEN CAST($5 AS BIGINT) > 0 THEN {now} + $5 ELSE 0 END)
+		ON CONFLICT (name) DO UPDATE SET version = $2, content = $3, value = $4, previous = topics.value,
+			slot = CASE WHEN `+inEpoch+` THEN topics.slot ELSE $2 END,
+			epoch_ends = CASE WHEN `+inEpoch+` THEN topics.epoch_ends ELSE excluded.epoch_ends END
+		WHERE topics.version < $2 RETURNING slot, previous`, []any{p.Topic, p.Version, content, string(p.Value), epoch}, &slot, &previous)
+	return slot, previous, err
 }
 
-func (tx *Tx) publish(ctx context.Context, publication *Publication, topic TopicSettings, last, next head) error {
-	_, err := tx.Exec(ctx, `INSERT INTO topics (name, version, slot, epoch_ends, content, value) VALUES ($1, $2, $3, $4, $5, $6)
-		ON CONFLICT (name) DO UPDATE SET version = $2, slot = $3, epoch_ends = $4, content = $5, value = $6`,
-		publication.Topic, next.version, next.slot, next.epochEnds, next.content, next.value)
+// checkRepeat refuses anything but the topic's newest version with the content that it had.
+func (tx *Tx) checkRepeat(ctx context.Context, p *Publication, content string) error {
+	var newest int64
+	var had string
+	switch err := tx.Get(ctx, `SELECT version, content FROM topics WHERE name = $1`, []any{p.Topic}, &newest, &had); {
+	case err != nil:
+		return err
+	case p.Version < newest:
+		return refuse(ErrConflict, "version %d of %s is older than version %d, which is already published", p.Version, p.Topic, newest)
+	case content != had:
+		return refuse(ErrConflict, "version %d of %s is already published with other content", p.Version, p.Topic)
+	}
+	return nil
+}
+
+func (tx *Tx) publish(ctx context.Context, publication *Publication, topic TopicSettings, slot int64, previous string) error {
+	event, err := publication.event(topic.Lane, json.Number(previous))
 	if err != nil {
 		return err
 	}
-	event, err := publication.event(topic.Lane, json.Number(last.value))
-	if err != nil {
-		return err
-	}
-	e := &entry{Event: event, slot: next.slot, policy: topic.Policy, value: number(next.value), previous: number(last.value)}
+	e := &entry{Event: event, slot: slot, policy: topic.Policy, value: number(string(publication.Value)), previous: number(previous)}
 	if topic.Policy == Debounce {
 		e.delay = topic.Wait.Std().Milliseconds()
 	}

@@ -29,6 +29,7 @@ CREATE TABLE topics (
     version    BIGINT NOT NULL,
     content    TEXT NOT NULL,
     value      TEXT NOT NULL,
+    previous   TEXT NOT NULL,
     slot       BIGINT NOT NULL,
     epoch_ends BIGINT NOT NULL
 );

@@ -30,6 +30,7 @@ CREATE TABLE topics (
     version    BIGINT NOT NULL,
     content    TEXT NOT NULL, -- a hash
     value      TEXT NOT NULL,
+    previous   TEXT NOT NULL,
     slot       BIGINT NOT NULL,
     epoch_ends BIGINT NOT NULL
 ) WITHOUT ROWID;
