@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
 )
 
 func withPolicy(t *testing.T, source string, topic TopicSettings, channels ...Channel) node {
@@ -310,5 +313,29 @@ func TestOfRivalPublicationsOfOneVersionOneHolds(t *testing.T) {
 			require.Equal(t, []error{nil}, slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, ErrConflict) }))
 		}
 		require.EqualValues(t, 2, n.number(`SELECT count(*) FROM events e JOIN events p ON p.version = e.version - 1 AND p.value = e.previous`))
+	})
+}
+
+// interrupting runs something after each query.
+type interrupting struct {
+	store.Querier
+	after func()
+}
+
+func (i interrupting) Each(ctx context.Context, query string, args []any, row func(*sql.Rows) error) error {
+	defer i.after()
+	return i.Querier.Each(ctx, query, args, row)
+}
+
+func TestProgressCountsAPageThatCommitsMeanwhileOnce(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		n := open(t, source, channel("hook", &sink{}))
+		n.fill("sku", "hook", 3*firstPage)
+		n.publish("sku", 1, "1")
+		n.fanOut()
+		n.fanOut()
+		found, err := largest(n.ctx, interrupting{n.db.Reader(store.Normal), n.fanOut}, 1)
+		require.NoError(t, err)
+		require.Equal(t, []int64{0, 3 * firstPage}, []int64{found[0].Done, found[0].Left})
 	})
 }

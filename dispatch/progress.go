@@ -1,11 +1,9 @@
 package dispatch
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/ratewatch/ratewatch/dispatch/store"
@@ -29,13 +27,24 @@ func (d *Dispatcher) Progress(ctx context.Context, topic string) (Progress, erro
 	if err := checkName("topic", topic, maxTopic); err != nil {
 		return Progress{}, err
 	}
-	from := d.db.Reader(store.Normal)
-	// Adding to the topic keeps its index, which holds every finished delivery too, out of the plan.
-	found, err := unfinished(ctx, from, `topic = $2`, `topic || '' = $2`, 1, topic)
+	// The version is read first, so that one published meanwhile is never called finished.
+	from, finished := d.db.Reader(store.Normal), Progress{Topic: topic, Finished: true}
+	err := from.Get(ctx, `SELECT version FROM events WHERE topic = $1 ORDER BY version DESC LIMIT 1`, []any{topic}, &finished.Version)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = refuse(ErrNotFound, "%s has no events; they may be past retention", topic)
+	}
 	if err != nil {
 		return Progress{}, err
 	}
-	return append(found, fanoutRow{topic: topic})[0].progress(ctx, from)
+	// Adding to the topic keeps its index, which holds every finished delivery too, out of the plan.
+	switch found, err := unfinished(ctx, from, `topic = $2`, `topic || '' = $2`, 1, topic); {
+	case err != nil:
+		return Progress{}, err
+	case len(found) > 0:
+		return found[0], nil
+	}
+	err = from.Get(ctx, `SELECT coalesce(max(fanned), 0) FROM events WHERE topic = $1 AND version = $2`, []any{topic, finished.Version}, &finished.Done)
+	return finished, err
 }
 
 // Fanouts reports on the unfinished topics that have the most left to do.
@@ -44,52 +53,36 @@ func (d *Dispatcher) Fanouts(ctx context.Context, limit int) ([]Progress, error)
 }
 
 func largest(ctx context.Context, from store.Querier, limit int) ([]Progress, error) {
-	rows, err := unfinished(ctx, from, `1 = 1`, `1 = 1`, limit)
-	if err != nil {
-		return nil, err
-	}
-	all := make([]Progress, 0, len(rows))
-	for _, row := range rows {
-		progress, err := row.progress(ctx, from)
-		if err != nil && !errors.Is(err, ErrNotFound) {
-			return nil, err
-		}
-		all = append(all, progress)
-	}
-	return slices.DeleteFunc(all, func(p Progress) bool { return p.Version == 0 }), nil
+	return unfinished(ctx, from, `1 = 1`, `1 = 1`, limit)
 }
 
-// fanoutRow sums what waits for a topic's watchers.
+// fanoutRow sums what waits for a topic's watchers, and what has been made for them since its oldest unfinished version.
 type fanoutRow struct {
-	topic                         string
-	first, remaining, live, uncut int64
+	topic                                                 string
+	version, remaining, live, uncut, fanned, started, now int64
 }
 
-func unfinished(ctx context.Context, from store.Querier, ranges, deliveries string, args ...any) ([]fanoutRow, error) {
-	return store.All(ctx, from, `SELECT topic, min(event), CAST(sum(remaining) AS BIGINT), sum(live), sum(uncut) FROM (
-			SELECT topic, event, remaining, 0 AS live, CASE WHEN last = '' THEN 1 ELSE 0 END AS uncut FROM ranges WHERE `+ranges+`
-			UNION ALL SELECT topic, event, 0, 1, 0 FROM deliveries WHERE queue IS NOT NULL AND queue <> `+sqlDirect+` AND audience >= 0 AND `+deliveries+`
-		) AS waiting GROUP BY topic ORDER BY sum(remaining) + sum(live) DESC LIMIT $1`,
-		args, func(r *fanoutRow) []any { return []any{&r.topic, &r.first, &r.remaining, &r.live, &r.uncut} })
+// unfinished is one statement, or a page that commits meanwhile would count as both done and left.
+func unfinished(ctx context.Context, from store.Querier, ranges, deliveries string, args ...any) ([]Progress, error) {
+	rows, err := store.All(ctx, from, `SELECT t.topic, (SELECT max(version) FROM events WHERE topic = t.topic), remaining, live, uncut,
+			(SELECT CAST(sum(fanned) AS BIGINT) FROM events WHERE topic = t.topic AND version >= e.version), e.created, {now}
+		FROM (SELECT topic, min(event) AS oldest, CAST(sum(remaining) AS BIGINT) AS remaining, sum(live) AS live, sum(uncut) AS uncut FROM (
+				SELECT topic, event, remaining, 0 AS live, CASE WHEN last = '' THEN 1 ELSE 0 END AS uncut FROM ranges WHERE `+ranges+`
+				UNION ALL SELECT topic, event, 0, 1, 0 FROM deliveries WHERE queue IS NOT NULL AND queue <> `+sqlDirect+` AND audience >= 0 AND `+deliveries+`
+			) AS waiting GROUP BY topic ORDER BY sum(remaining) + sum(live) DESC LIMIT $1
+		) AS t {probe events e ON e.id = t.oldest} ORDER BY remaining + live DESC`,
+		args, func(r *fanoutRow) []any {
+			return []any{&r.topic, &r.version, &r.remaining, &r.live, &r.uncut, &r.fanned, &r.started, &r.now}
+		})
+	return pluck(rows, fanoutRow.progress), err
 }
 
-func (r fanoutRow) progress(ctx context.Context, from store.Querier) (Progress, error) {
-	progress := Progress{Topic: r.topic, Finished: r.first == 0, Left: r.remaining + r.live, Counting: r.uncut > 0}
-	var newest, fanned, started, now int64
-	err := from.Get(ctx, `SELECT id, version FROM events WHERE topic = $1 ORDER BY version DESC LIMIT 1`, []any{r.topic}, &newest, &progress.Version)
-	if errors.Is(err, sql.ErrNoRows) {
-		return Progress{}, refuse(ErrNotFound, "%s has no events; they may be past retention", r.topic)
+func (r fanoutRow) progress() Progress {
+	progress := Progress{
+		Topic: r.topic, Version: r.version, Done: max(r.fanned-r.live, 0), Left: r.remaining + r.live, Counting: r.uncut > 0, Oldest: instant(r.started),
 	}
-	if err == nil {
-		err = from.Get(ctx, `SELECT CAST(coalesce(sum(fanned), 0) AS BIGINT), coalesce(min(created), 0), {now} FROM events
-			WHERE topic = $1 AND version >= (SELECT version FROM events WHERE id = $2)`, []any{r.topic, cmp.Or(r.first, newest)}, &fanned, &started, &now)
-	}
-	if progress.Done = max(fanned-r.live, 0); progress.Finished || err != nil {
-		return progress, err
-	}
-	progress.Oldest = instant(started)
-	if progress.Rate = float64(progress.Done) / span(max(now-started, 1)).Seconds(); progress.Rate > 0 {
+	if progress.Rate = float64(progress.Done) / span(max(r.now-r.started, 1)).Seconds(); progress.Rate > 0 {
 		progress.Seconds = float64(progress.Left) / progress.Rate
 	}
-	return progress, nil
+	return progress
 }
