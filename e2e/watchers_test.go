@@ -1,0 +1,45 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratewatch/ratewatch/e2e/harness"
+)
+
+func TestEnvoyWatchersHearOfTheirOwnKeyAndNoOther(t *testing.T) {
+	t.Parallel()
+	watchers := harness.StartReceiver(t)
+	node := harness.StartNode(t, `
+routes: ["/v1/orders/{id}"]
+rules:
+  - {name: quiet, window: 1h, threshold: 1}
+  - {name: burst, window: 1h, threshold: 3, publish: true}
+  - {name: busy, window: 1h, threshold: 5, per: [route], publish: true}
+channels:
+  - {name: calls, webhook: {secret: `+harness.HookSecret+`, allow_networks: [127.0.0.1]}}`)
+	ann, bob := harness.Fingerprint("ann's key"), harness.Fingerprint("bob's key")
+	file := "topic,id,address\n"
+	for _, row := range []string{
+		"rule.quiet,nobody", "rule.burst,partner", "rule.burst,ann", "key." + ann + ",ann", "key." + bob + ",bob", "route./v1/orders/{id},bob",
+	} {
+		file += fmt.Sprintf("%s,%s\n", row, watchers.Endpoint)
+	}
+	node.Run("watchers", "import", "--channel", "calls", node.WriteFile("watchers.csv", file))
+	envoy := node.StartEnvoy()
+	envoy.Send(4, keyed("ann's key", "/v1/orders/1"), http.StatusOK)
+	envoy.Send(4, keyed("bob's key", "/v1/orders/2"), http.StatusOK)
+
+	heard := map[string][]alert{}
+	for _, hook := range watchers.Await(6, harness.Firing) {
+		heard[hook.Data.Watcher] = append(heard[hook.Data.Watcher], alert{hook.Data.Rule, fmt.Sprint(hook.Data.Subject), int(hook.Data.Count)})
+	}
+	someone := alert{"burst", subject(), 4}
+	require.ElementsMatch(t, []alert{someone, someone}, heard["partner"])
+	require.ElementsMatch(t, []alert{keyAlert("burst", "ann's key", 4), someone}, heard["ann"])
+	require.ElementsMatch(t, []alert{keyAlert("burst", "bob's key", 4), {"busy", subject("route", "/v1/orders/{id}"), 6}}, heard["bob"])
+	require.Empty(t, heard["nobody"])
+}
