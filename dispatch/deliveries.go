@@ -215,7 +215,7 @@ func (d *Dispatcher) Retry(ctx context.Context, filter Filter) (int64, error) {
 		if len(ids) == 0 {
 			break
 		}
-		revived, err := d.exec(ctx, store.Normal, sqlRevive, ids)
+		revived, err := d.revive(ctx, ids)
 		if total += revived; err != nil {
 			return total, err
 		}
@@ -232,11 +232,33 @@ func (d *Dispatcher) Retry(ctx context.Context, filter Filter) (int64, error) {
 	return 0, cmp.Or(err, refuse(ErrConflict, "delivery %s is %s, and only dead letters can be retried", filter.ID, delivery.State))
 }
 
-const sqlRevive = `UPDATE deliveries AS d SET state = ` + sqlPending + `, queue = ` + sqlRetry + `, due = {now}, created = {now}, accepted = 0, epoch = epoch + 1
-	WHERE id {in $1} AND state >= ` + sqlFailed + ` AND NOT (
-		(SELECT phase FROM events WHERE id = d.event) <> '' AND (SELECT 1 FROM deliveries n
-			WHERE n.topic = d.topic AND n.recipient = d.recipient AND n.slot > d.slot
+// revive sends what was never tried through the sorter where the channel folds storms, so that a retry makes none.
+// An episode that has gone on without it stays as it is, since its end might not be folded too.
+func (d *Dispatcher) revive(ctx context.Context, ids []int64) (revived int64, err error) {
+	const (
+		successors = `SELECT 1 FROM deliveries n WHERE n.topic = d.topic AND n.recipient = d.recipient AND n.slot > d.slot`
+		reset      = `UPDATE deliveries AS d SET state = ` + sqlPending + `, created = {now}, accepted = 0, epoch = epoch + 1, `
+		dead       = ` WHERE id {in $1} AND state >= ` + sqlFailed + ` AND NOT ((SELECT phase FROM events WHERE id = d.event) <> '' AND (` + successors + `
 			AND n.state IN (` + sqlSending + `, ` + sqlAccepted + `, ` + sqlDelivered + `, ` + sqlSilenced + `, ` + sqlMerged + `, ` + sqlUnknown + `) LIMIT 1) IS NOT NULL)`
+	)
+	folding := []string{}
+	for _, out := range d.setup.Load().order {
+		if out.channel.Load().Storm != StormNone {
+			folding = append(folding, out.name)
+		}
+	}
+	err = d.db.Write(ctx, store.Normal, func(tx *store.Tx) error {
+		sorted, err := tx.Exec(ctx, reset+`queue = `+sqlUnsorted+`, due = created, detail = ''`+dead+` AND channel {in $2} AND audience < 0 AND attempts = 0
+			AND (`+successors+` AND (n.attempts > 0 OR n.queue <> `+sqlUnsorted+`) LIMIT 1) IS NULL`, ids, folding)
+		if err != nil {
+			return err
+		}
+		others, err := tx.Exec(ctx, reset+`queue = `+sqlRetry+`, due = {now}`+dead, ids)
+		revived = sorted + others
+		return err
+	})
+	return revived, err
+}
 
 // Receipt records a provider's word that a message was Delivered or has Failed. Delivered is final, so a receipt
 // is harmless before the provider's answer, long after it, or twice. It gives the delivery as it then stands.

@@ -190,6 +190,27 @@ func TestADeadFiringIsNotRetriedAfterItsResolveWasSilenced(t *testing.T) {
 	})
 }
 
+func TestRetriedDeadLettersMakeNoStorm(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		people := &sink{}
+		n := open(t, source)
+		n.append(many(50, firing, "people")...)
+		n.append(many(20, resolved, "people")...)
+		n.age(25 * time.Hour)
+		n.prune(&janitor{Dispatcher: n.Dispatcher})
+		n.Configure(Settings{}, []Channel{channel("people", people, stormy(StormDigest))})
+		retried, err := n.Retry(n.ctx, Filter{})
+		require.NoError(t, err)
+		require.EqualValues(t, 70, retried)
+		n.run()
+		n.drain()
+		require.Len(t, people.seen(), 6)
+		n.endPeriod()
+		sum, _, _ := digests(t, people)
+		require.Equal(t, []int64{47, 17, 30}, []int64{sum.Opened, sum.Closed, sum.Open})
+	})
+}
+
 func TestPruningKeepsAFiringWhileItsResolveWaits(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		n := open(t, source, channel("hook", &sink{}))
