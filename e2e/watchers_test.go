@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -22,13 +23,13 @@ rules:
 channels:
   - {name: calls, webhook: {secret: `+harness.HookSecret+`, allow_networks: [127.0.0.1]}}`)
 	ann, bob := harness.Fingerprint("ann's key"), harness.Fingerprint("bob's key")
-	file := "topic,id,address\n"
+	lines := []string{"topic,id,address"}
 	for _, row := range []string{
 		"rule.quiet,nobody", "rule.burst,partner", "rule.burst,ann", "key." + ann + ",ann", "key." + bob + ",bob", "route./v1/orders/{id},bob",
 	} {
-		file += fmt.Sprintf("%s,%s\n", row, watchers.Endpoint)
+		lines = append(lines, fmt.Sprintf("%s,%s", row, watchers.Endpoint))
 	}
-	node.Run("watchers", "import", "--channel", "calls", node.WriteFile("watchers.csv", file))
+	node.Run("watchers", "import", "--channel", "calls", node.WriteFile("watchers.csv", strings.Join(lines, "\n")))
 	envoy := node.StartEnvoy()
 	envoy.Send(4, keyed("ann's key", "/v1/orders/1"), http.StatusOK)
 	envoy.Send(4, keyed("bob's key", "/v1/orders/2"), http.StatusOK)
