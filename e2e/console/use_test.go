@@ -192,6 +192,20 @@ func TestAStormDoesNotHideACriticalAlert(t *testing.T) {
 	b.sees("tbody tr:first-child", harness.Fingerprint("ann"), "page", "critical")
 }
 
+func TestAdviceDoesNotPushAlertsOffAPhone(t *testing.T) {
+	parallel(t)
+	settings := "rules:\n- {name: page, window: 1h, threshold: 2}\n"
+	for i := range 8 {
+		settings += fmt.Sprintf("- {name: idle%d, window: 1h, threshold: 2, when: {status: [50%[1]d]}}\n", i)
+	}
+	node := harness.StartNode(t, settings)
+	use(node.StartEnvoy(), 20, "ann")
+	b := signedIn(t, node)
+	b.resize(390, 700, chromedp.EmulateMobile)
+	b.sees("main", "1 alert firing", `Rule "idle7" has matched no request`)
+	require.Less(t, eval[float64](b, `document.querySelector("tbody tr").getBoundingClientRect().bottom`), 700.0)
+}
+
 func TestDeliveryIsPausedAndRetried(t *testing.T) {
 	parallel(t)
 	var status, accepted atomic.Int32

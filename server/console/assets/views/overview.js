@@ -23,11 +23,13 @@ async function candidates() {
 }
 
 export function draw([firing, top, lanes], parameters, nodes) {
+  const notices = [...noticesOf(nodes), ...deliveryNotices(lanes)];
   return [
     heading(headline(firing, nodes), nodes[0].fleet ? `Across ${counted(nodes.length, "node")}` : `Node ${nodes[0].node}`, totals(nodes)),
-    noticeList([...noticesOf(nodes), ...deliveryNotices(lanes)]),
+    noticeList("Urgent notices", notices.filter(({ urgent }) => urgent)),
     firing.open !== 0 && card("Firing", firing.open > alertsShown && h("a", { href: link("alerts") }, `All ${number(firing.open)}`),
       loaded(firing, ({ items }) => alertTable(items.toSorted(worstFirst).slice(0, alertsShown), false))),
+    noticeList("Notices", notices.filter(({ urgent }) => !urgent)), // which can be many, so the alerts come first
     h("h2.divider", null, "Nearest their limits"),
     loaded(top, ({ items }) => leaderCards(items, parameters, nodes)),
   ];
@@ -67,9 +69,9 @@ function deliveryNotices({ lanes = [], channels = [], dead_letters: dead }) {
   ].map((problem) => ({ problem, remedy }));
 }
 
-function noticeList(notices) {
-  return notices.length > 0 && h("ul.notices", { "aria-label": "Notices" },
-    notices.toSorted((a, b) => Boolean(b.urgent) - Boolean(a.urgent)).map(({ urgent, problem, remedy, where }) =>
+function noticeList(label, notices) {
+  return notices.length > 0 && h("ul.notices", { key: label, "aria-label": label },
+    notices.map(({ urgent, problem, remedy, where }) =>
       h(`li.notice.${urgent ? "bad" : "warn"}`, { key: problem },
         h("span.sign", { role: "img", "aria-label": urgent ? "Urgent" : "Notice" }, "!"),
         h("p", null, h("strong", null, problem), " ", remedy), where && note(where))));
