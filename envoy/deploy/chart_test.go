@@ -152,7 +152,8 @@ func TestChartRefuses(t *testing.T) {
 	for values, reason := range map[string]string{
 		"replicas: 2":           "several replicas need config.fleet",
 		sidecar + "replicas: 2": "several replicas need config.fleet",
-		"replicas: 2\nconfig: {fleet: {counters: 'redis://valkey'}}": "several replicas need config.fleet",
+		"replicas: 2\nconfig: {fleet: {counters: 'redis://valkey'}}":            "several replicas need config.fleet",
+		sidecar + "replicas: 2\nconfig: {fleet: {database: 'postgres://db/r'}}": "several sidecars need config.fleet.counters",
 		"replica: 2":                           "replica",
 		"mode: daemon":                         "mode",
 		"mode: sidecar":                        "sidecar.envoyConfig",

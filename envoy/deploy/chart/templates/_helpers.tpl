@@ -39,6 +39,9 @@ labels:
 {{- if and (gt (int .Values.replicas) 1) (not (dig "database" "" ($config.fleet | default dict))) -}}
   {{- fail "several replicas need config.fleet with its database, or each would count and alert on its own" -}}
 {{- end -}}
+{{- if and (gt (int .Values.replicas) 1) (eq .Values.mode "sidecar") (not $config.fleet.counters) -}}
+  {{- fail "several sidecars need config.fleet.counters, or each would see only a slice of every key" -}}
+{{- end -}}
 {{- range list "listen" "admin" "data_dir" "token" "tls" -}}
   {{- if hasKey $config . }}{{ fail (printf "config.%s is set by the chart" .) }}{{ end -}}
 {{- end -}}
