@@ -53,7 +53,8 @@ groups:
           summary: "ratewatch at {{ $labels.instance }} keeps getting messages that are unusable or too late to count."
 
       - alert: RatewatchNeedsAttention
-        expr: ratewatch_notices > 0
+        # Left out: what lasts for ever on a healthy node, such as a health check's route, and what has its own alert.
+        expr: ratewatch_notices{code!~"rule_idle|keyless_route|reload_failed|too_many_alerts|degraded"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

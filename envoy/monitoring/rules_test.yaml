@@ -11,6 +11,8 @@ tests:
       - {series: 'ratewatch_deliveries_total{job="r", state="accepted"}', values: 0+9x30}
       - {series: 'ratewatch_delivery_oldest_age_seconds{job="r", channel="c", lane="bulk"}', values: 9000x30}
       - {series: 'ratewatch_lane_paused{job="r", lane="bulk"}', values: 1x30}
+      - {series: 'ratewatch_notices{job="r", code="rule_idle"}', values: 1x30}
+      - {series: 'ratewatch_notices{job="r", code="keyless_route"}', values: 1x30}
       # One short restart.
       - {series: 'envoy_http_ext_proc_failure_mode_allowed{job="e", instance="e"}', values: 0x9 500x20}
     promql_expr_test:
