@@ -194,11 +194,11 @@ func TestAStormDoesNotHideACriticalAlert(t *testing.T) {
 
 func TestAdviceDoesNotPushAlertsOffAPhone(t *testing.T) {
 	parallel(t)
-	settings := "rules:\n- {name: page, window: 1h, threshold: 2}\n"
+	settings := []byte("rules:\n- {name: page, window: 1h, threshold: 2}\n")
 	for i := range 8 {
-		settings += fmt.Sprintf("- {name: idle%d, window: 1h, threshold: 2, when: {status: [50%[1]d]}}\n", i)
+		settings = fmt.Appendf(settings, "- {name: idle%d, window: 1h, threshold: 2, when: {status: [50%[1]d]}}\n", i)
 	}
-	node := harness.StartNode(t, settings)
+	node := harness.StartNode(t, string(settings))
 	use(node.StartEnvoy(), 20, "ann")
 	b := signedIn(t, node)
 	b.resize(390, 700, chromedp.EmulateMobile)
