@@ -60,7 +60,9 @@ type Event struct {
 	Since   time.Time `json:"since,omitzero"` // when the episode opened
 
 	Content
-	// Shared is what the watchers of a shared Audience see in place of Content.
+	// Watched, if set, is what watchers see in place of Content.
+	Watched *Content `json:"watched,omitempty"`
+	// Shared is what the watchers of a shared Audience see in place of either.
 	Shared *Content `json:"shared,omitempty"`
 
 	Notify   []string   `json:"-"`                  // channels that send it to a destination of their own

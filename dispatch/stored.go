@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -20,15 +21,19 @@ type storedEvent struct {
 	policy                      Policy
 	value, previous             *float64
 	follows                     bool   // its topic has earlier events
-	shared                      *Event // as the watchers of a shared audience see it
+	watched, shared             *Event // as watchers see it, and those of a shared audience
 }
 
 // seenBy gives the event as one of its audiences may see it. A channel's own destination is audience -1.
 func (e *storedEvent) seenBy(audience int) *Event {
-	if audience >= 0 && e.Audience[audience].Shared {
+	switch {
+	case audience < 0:
+		return &e.Event
+	case e.Audience[audience].Shared:
 		return e.shared
+	default:
+		return e.watched
 	}
-	return &e.Event
 }
 
 // loadEvents leaves out events that do not exist.
@@ -71,16 +76,21 @@ func scanEvent(rows *sql.Rows) (*storedEvent, error) {
 	if err := json.Unmarshal(body, &e.Event); err != nil {
 		return nil, fmt.Errorf("read event %d: %w", e.id, err)
 	}
+	if e.watched = &e.Event; e.Watched != nil {
+		e.watched = e.showing(e.Watched)
+	}
 	if slices.ContainsFunc(e.Audience, func(a Audience) bool { return a.Shared }) {
-		// Nothing of the full content may reach a shared audience, nor may the names of the other audiences.
-		e.shared = &Event{
-			Topic: e.Topic, Version: e.Version, Type: e.Type, Time: e.Time, Lane: e.Lane, Phase: e.Phase, Since: e.Since, Group: e.Group,
-		}
-		if e.Shared != nil {
-			e.shared.Content = *e.Shared
-		}
+		e.shared = e.showing(cmp.Or(e.Shared, &Content{}))
 	}
 	return e, nil
+}
+
+// showing gives a view of the event with nothing of its other contents, nor the names of its audiences.
+func (e *Event) showing(content *Content) *Event {
+	return &Event{
+		Topic: e.Topic, Version: e.Version, Type: e.Type, Time: e.Time, Lane: e.Lane, Phase: e.Phase, Since: e.Since, Group: e.Group,
+		Content: *content,
+	}
 }
 
 // loadNewest gives the newest event of each topic.

@@ -18,7 +18,7 @@ func TestEnvoyWatchersHearOfTheirOwnKeyAndNoOther(t *testing.T) {
 routes: ["/v1/orders/{id}"]
 rules:
   - {name: quiet, window: 1h, threshold: 1}
-  - {name: burst, window: 1h, threshold: 3, publish: true}
+  - {name: burst, window: 1h, threshold: 3, publish: true, runbook: "https://wiki.example.com/internal"}
   - {name: busy, window: 1h, threshold: 5, per: [route], publish: true}
 channels:
   - {name: calls, webhook: {secret: `+harness.HookSecret+`, allow_networks: [127.0.0.1]}}`)
@@ -36,6 +36,7 @@ channels:
 
 	heard := map[string][]alert{}
 	for _, hook := range watchers.Await(6, harness.Firing) {
+		require.NotRegexp(t, "wiki|/#/alerts", string(hook.Body), "the runbook and the console are the operator's")
 		heard[hook.Data.Watcher] = append(heard[hook.Data.Watcher], alert{hook.Data.Rule, fmt.Sprint(hook.Data.Subject), int(hook.Data.Count)})
 	}
 	someone := alert{"burst", subject(), 4}

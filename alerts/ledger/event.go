@@ -133,12 +133,14 @@ func (r *Routing) eventOf(change *alerts.Change) (dispatch.Event, bool) {
 	data.Link = r.ConsoleURL + "/#/alerts/" + data.ID
 	event.Topic, event.Content = "alert."+data.ID, contentOf(check, &data, data.Subject.String())
 	if check.Publish {
+		data.TraceID, data.Link, data.Runbook = "", "", "" // these lead into the operator's own systems
 		event.Audience, event.Shared = audienceOf(&change.Alert), sharedContent(check, data)
+		event.Watched = new(contentOf(check, &data, data.Subject.String()))
 	}
 	return event, true
 }
 
-// audienceOf gives the full content only to those whose own traffic the alert is about.
+// audienceOf names the subject only to those whose own traffic the alert is about.
 func audienceOf(a *alerts.Alert) []dispatch.Audience {
 	audience := []dispatch.Audience{{Topic: "rule." + a.Check.Rule, Shared: true}}
 	if a.Check.Per == rules.ByRoute {
@@ -153,9 +155,9 @@ func audienceOf(a *alerts.Alert) []dispatch.Audience {
 	return audience
 }
 
-// sharedContent leaves out whatever could identify a client, or lead into the operator's own systems.
+// sharedContent leaves out whatever could identify a client.
 func sharedContent(check *rules.Check, data Data) *dispatch.Content {
-	data.Subject, data.RequestID, data.TraceID, data.Link, data.Runbook = rules.Subject{Route: data.Subject.Route}, "", "", "", ""
+	data.Subject, data.RequestID = rules.Subject{Route: data.Subject.Route}, ""
 	who := data.Subject.String()
 	if check.Per&^rules.ByRoute != 0 {
 		data.Subject, who = rules.Subject{}, "a client" // a route made from a path can name its client

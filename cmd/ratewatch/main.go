@@ -75,6 +75,7 @@ func main() {
 func run(a *app, args []string) error {
 	var cli commands
 	parser, err := kong.New(&cli, kong.Name("ratewatch"), kong.Description(description), kong.Writers(a.stdout, a.stderr),
+		kong.WithHyphenPrefixedParameters(true), // for negative numbers
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}))
 	if err != nil {
 		return err
