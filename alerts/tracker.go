@@ -270,6 +270,7 @@ func (t *Tracker) Retune(current func(*rules.Check) *rules.Check) {
 		planned := slices.Concat(t.critical, t.others)
 		t.critical, t.others = nil, nil
 		for _, e := range planned {
+			e.unstored = true // so that its row follows its rule
 			t.plan(e)
 		}
 	}

@@ -127,7 +127,7 @@ func listing[T any](none, header string, row func(T) []string) func(io.Writer, a
 
 type publishCommand struct {
 	Topic   string            `required:"" help:"The topic, such as sku.42."`
-	Version int64             `required:"" help:"The version, which rises with each change. Repeating the newest is harmless."`
+	Version int64             `required:"" placeholder:"N" help:"The version, which rises with each change. Repeating the newest is harmless."`
 	Value   string            `placeholder:"NUMBER" help:"What watchers' thresholds are held against."`
 	Payload string            `placeholder:"JSON" help:"Passed on to webhooks as it is."`
 	Summary string            `help:"The message for channels that people read."`

@@ -22,7 +22,7 @@ type deliveriesCommands struct {
 // deliveryFilter selects deliveries.
 type deliveryFilter struct {
 	Topic   string           `help:"Only of this topic."`
-	Version int64            `help:"Only of this version."`
+	Version int64            `placeholder:"N" help:"Only of this version."`
 	Watcher string           `placeholder:"ID" help:"Only to this watcher."`
 	Channel string           `help:"Only through this channel."`
 	Lane    dispatch.Lane    `help:"Only in this lane: critical, bulk or low."`

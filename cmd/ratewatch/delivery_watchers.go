@@ -97,7 +97,7 @@ func (c *watchersRemoveCommand) Run(app *app) error {
 
 type watchersListCommand struct {
 	Topic   string `required:"" help:"The topic."`
-	Version int64  `help:"List who was eligible for this version, as they were then."`
+	Version int64  `placeholder:"N" help:"List who was eligible for this version, as they were then."`
 	paging
 	reporting
 }

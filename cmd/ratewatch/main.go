@@ -84,6 +84,8 @@ func run(a *app, args []string) error {
 	switch {
 	case len(args) == 0:
 		args = []string{"--help"}
+	case args[0] == "help":
+		args = append(args[1:], "--help")
 	case args[0] == "--version":
 		args[0] = "version"
 	}
