@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/binary"
+	"math"
 	"strings"
 	"time"
 	"unsafe"
@@ -20,32 +21,39 @@ const (
 
 	// leastLife is the seconds for which even counts that an outage held back wait for the other nodes'.
 	leastLife = 3
+	// spareLife is the seconds that a key may outlast its counts, if that saves a command.
+	spareLife = 2
 	// abandoned is how many seconds past its window a field must be before another node deletes it.
 	abandoned = 600
 )
 
 var be = binary.BigEndian
 
-// Exchange implements counters.Fleet. A subject that is written costs three commands, in one round trip.
+// Exchange implements counters.Fleet. A subject that is written usually costs three commands, in one round trip.
 func (s *Store) Exchange(ctx context.Context, subjects []counters.Exchange) error {
-	x := exchange{Store: s, now: s.now().Unix()}
+	x := exchange{Store: s, now: s.now().Unix(), era: byte(s.clock.era.Load()), lives: make([]int64, len(subjects))}
+	for i := range subjects {
+		x.noteEnd(subjects[i].Table, endOf(&subjects[i]))
+	}
 	x.text.Grow(len(subjects) * 140)
 	results, err := s.do(ctx, func(b valkey.Builder) valkey.Commands {
 		commands := make(valkey.Commands, 0, 3*len(subjects))
 		for i := range subjects {
 			subject, key := &subjects[i], x.keyOf(&subjects[i])
 			if subject.Others = subject.Others[:0]; subject.Write {
-				commands = append(commands, x.set(b, key, subject), b.Expire().Key(key).Seconds(x.life(endOf(subject))).Build())
+				commands, x.lives[i] = x.prolong(b, append(commands, x.set(b, key, subject)), key, subject)
 			}
 			commands = append(commands, b.Hvals().Key(key).Build())
 		}
 		return commands
 	})
 	for i := 0; i < len(subjects) && err == nil; i++ {
-		if subjects[i].Write {
+		if x.lives[i] == neverShorter {
+			results = results[3:]
+		} else if subjects[i].Write {
 			results = results[2:]
 		}
-		err, results = x.take(&subjects[i], &results[0]), results[1:]
+		err, results = x.take(&subjects[i], x.lives[i], &results[0]), results[1:]
 	}
 	if err == nil && x.repairs != nil {
 		_, err = s.do(ctx, x.repair)
@@ -56,15 +64,16 @@ func (s *Store) Exchange(ctx context.Context, subjects []counters.Exchange) erro
 type exchange struct {
 	*Store
 	now     int64 // seconds
+	era     byte
+	lives   []int64 // given to each subject's key; zero if it was only read
 	repairs []repair
 	// text makes the commands' strings from one allocation. They must be copies: after a timeout the client
 	// may still be sending them.
 	text strings.Builder
 }
 
-// repair is what a write leaves to do: giving back the longer life that another node's counts need, or deleting
-// the field of a writer long gone from a subject that never goes quiet. Never shortening a life in the first
-// place would cost every subject a fourth command.
+// repair is what a write leaves to do: giving back the life of a window longer than any that this node knew of, or
+// deleting the field of a writer long gone from a subject that never goes quiet.
 type repair struct {
 	key, field string
 	life       int64
@@ -75,6 +84,27 @@ func endOf(subject *counters.Exchange) int64 { return subject.Expires/int64(time
 
 // life is in seconds from now, since the shards of a cluster have clocks of their own.
 func (x *exchange) life(ends int64) int64 { return max(ends-x.now+1, leastLife) }
+
+func (x *exchange) noteEnd(table uint8, ends int64) {
+	last := &x.lastEnds[table]
+	for seen := last.Load(); ends > seen && !last.CompareAndSwap(seen, ends); {
+		seen = last.Load()
+	}
+}
+
+// neverShorter stands for a life that was only ever lengthened.
+const neverShorter = math.MaxInt64
+
+// prolong makes a key last for a subject's counts. That takes a second command only if other nodes' counts may
+// last longer, as they do when this node's were held back or lack the longest window.
+func (x *exchange) prolong(b valkey.Builder, to valkey.Commands, key string, subject *counters.Exchange) (_ valkey.Commands, life int64) {
+	own, longest := x.life(endOf(subject)), x.life(x.lastEnds[subject.Table].Load())
+	if longest > own+spareLife {
+		return append(to, b.Expire().Key(key).Seconds(own).Nx().Build(), b.Expire().Key(key).Seconds(own).Gt().Build()), neverShorter
+	}
+	life = max(own, longest)
+	return append(to, b.Expire().Key(key).Seconds(life).Build()), life
+}
 
 func (x *exchange) set(b valkey.Builder, key string, subject *counters.Exchange) valkey.Completed {
 	var header [valueHeader]byte
@@ -87,7 +117,7 @@ func (x *exchange) set(b valkey.Builder, key string, subject *counters.Exchange)
 	return command.Build()
 }
 
-func (x *exchange) take(subject *counters.Exchange, result *valkey.ValkeyResult) error {
+func (x *exchange) take(subject *counters.Exchange, life int64, result *valkey.ValkeyResult) error {
 	values, err := result.ToArray()
 	var last int64
 	for i := 0; i < len(values) && err == nil; i++ {
@@ -95,7 +125,7 @@ func (x *exchange) take(subject *counters.Exchange, result *valkey.ValkeyResult)
 		text, err = values[i].ToString()
 		last = max(last, x.takeValue(subject, unsafe.Slice(unsafe.StringData(text), len(text)))) // only read
 	}
-	if subject.Write && x.life(last) > x.life(endOf(subject)) {
+	if x.noteEnd(subject.Table, last); subject.Write && x.life(last) > life {
 		x.repairs = append(x.repairs, repair{key: x.keyOf(subject), life: x.life(last)})
 	}
 	return err
@@ -129,10 +159,9 @@ func (x *exchange) repair(b valkey.Builder) (commands valkey.Commands) {
 }
 
 func (x *exchange) keyOf(subject *counters.Exchange) string {
-	var id [18]byte
-	id[0], id[1] = 's', subject.Table
-	be.PutUint64(id[2:], subject.ID.Hi)
-	be.PutUint64(id[10:], subject.ID.Lo)
+	id := [19]byte{'s', x.era, subject.Table}
+	be.PutUint64(id[3:], subject.ID.Hi)
+	be.PutUint64(id[11:], subject.ID.Lo)
 	return x.join([]byte(prefix), id[:])
 }
 

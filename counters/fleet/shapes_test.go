@@ -55,7 +55,7 @@ func portOf(address string) string {
 func TestPasswordsAndUsers(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartValkey(t, "--requirepass", "p@ss/word", "--user", "watch", "on", ">own", "~rw1:*",
-		"+@connection", "+@hash", "+set", "+exists", "+expire", "+pexpire", "+time", "+cluster|slots", "+cluster|shards")
+		"+@connection", "+@hash", "+set", "+get", "+expire", "+pexpire", "+time", "+cluster|slots", "+cluster|shards")
 	at := func(credentials string) string { return "redis://" + credentials + server.Addr + "/2" }
 	require.NoError(t, meet(join(t, at(":p%40ss%2Fword@"), "", "a"), join(t, at("watch:own@"), "", "b")))
 
@@ -65,12 +65,18 @@ func TestPasswordsAndUsers(t *testing.T) {
 	require.NotContains(t, err.Error(), "mistyped")
 }
 
+// withTLS gives the arguments for a server that speaks TLS at an address, and to its peers.
+func withTLS(dir, address string, more ...string) []string {
+	return append(more, "--tls-port", portOf(address), "--tls-auth-clients", "no", "--tls-replication", "yes", "--tls-cluster", "yes",
+		"--tls-cert-file", filepath.Join(dir, "tls.crt"), "--tls-key-file", filepath.Join(dir, "tls.key"),
+		"--tls-ca-cert-file", filepath.Join(dir, "ca.crt"))
+}
+
 func TestTLS(t *testing.T) {
 	t.Parallel()
 	dir, address := t.TempDir(), testenv.FreeAddr(t)
 	intaketest.Certify(t, dir)
-	testenv.StartValkey(t, "--tls-port", portOf(address), "--tls-auth-clients", "no",
-		"--tls-cert-file", filepath.Join(dir, "tls.crt"), "--tls-key-file", filepath.Join(dir, "tls.key"))
+	testenv.StartValkey(t, withTLS(dir, address)...)
 	url, ca := "rediss://"+address, filepath.Join(dir, "ca.crt")
 	require.NoError(t, meet(join(t, url, ca, "a"), join(t, url, ca, "b")))
 
@@ -82,19 +88,23 @@ func TestTLS(t *testing.T) {
 	require.ErrorIs(t, err, errPlain)
 }
 
-func TestSentinelWithPasswordsFailsOver(t *testing.T) {
+func TestSentinelWithPasswordsAndTLSFailsOver(t *testing.T) {
 	t.Parallel()
-	primary := testenv.StartValkey(t, "--requirepass", "data", "--repl-diskless-sync-delay", "0")
-	replica := testenv.StartValkey(t, "--requirepass", "data", "--primaryauth", "data", "--replicaof", "127.0.0.1", portOf(primary.Addr))
+	dir, first := t.TempDir(), testenv.FreeAddr(t)
+	intaketest.Certify(t, dir)
+	primary := testenv.StartValkey(t, withTLS(dir, first, "--requirepass", "data", "--repl-diskless-sync-delay", "0")...)
+	replica := testenv.StartValkey(t, withTLS(dir, testenv.FreeAddr(t),
+		"--requirepass", "data", "--masterauth", "data", "--replicaof", "127.0.0.1", portOf(first))...)
 	awaitLog(replica.Process, "Finished with success")
 	address, path := testenv.FreeAddr(t), filepath.Join(testenv.TempDir(t), "sentinel.conf")
-	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, "bind 127.0.0.1\nport %s\nrequirepass watching\n"+
+	require.NoError(t, os.WriteFile(path, fmt.Appendf(nil, "bind 127.0.0.1\nport 0\nrequirepass watching\n"+
 		"sentinel monitor counts 127.0.0.1 %s 1\nsentinel auth-pass counts data\nsentinel down-after-milliseconds counts 1000\n"+
-		"sentinel failover-timeout counts 5000\n", portOf(address), portOf(primary.Addr)), 0o600))
-	awaitLog(testenv.Start(t, exec.Command(testenv.Valkey(t), path, "--sentinel")), "+slave")
+		"sentinel failover-timeout counts 5000\n", portOf(first)), 0o600))
+	awaitLog(testenv.Start(t, exec.Command(testenv.Valkey(t), withTLS(dir, address, path, "--sentinel")...)), "+slave")
 
-	url := "redis://:data@" + testenv.FreeAddr(t) + "?master_set=counts&sentinel_password=watching&addr=" + address // the first is down
-	a, b := join(t, url, "", "a"), join(t, url, "", "b")
+	url := "rediss://:data@" + testenv.FreeAddr(t) + "?master_set=counts&sentinel_password=watching&addr=" + address // the first is down
+	ca := filepath.Join(dir, "ca.crt")
+	a, b := join(t, url, ca, "a"), join(t, url, ca, "b")
 	awaitMeeting(replica, a, b)
 	primary.Kill()
 	awaitMeeting(replica, a, b)
@@ -109,17 +119,20 @@ func awaitLog(process *testenv.Process, text string) {
 	})
 }
 
-func TestClusterSpreadsSubjectsAndShowsAnEmptiedShard(t *testing.T) {
+func TestClusterWithTLSSpreadsSubjectsAndShowsAnEmptiedShard(t *testing.T) {
 	t.Parallel()
 	const shards, slots = 2, 16384
 	var servers []*testenv.Server
+	dir, secure := t.TempDir(), [shards]string{testenv.FreeAddr(t), testenv.FreeAddr(t)}
+	intaketest.Certify(t, dir)
 	for i := range shards {
 		bus := strconv.Itoa(testenv.FreePort(t))
-		servers = append(servers, testenv.StartValkey(t, "--cluster-enabled", "yes", "--cluster-port", bus))
+		servers = append(servers, testenv.StartValkey(t, withTLS(dir, secure[i], "--cluster-enabled", "yes", "--cluster-port", bus)...))
 		command(t, servers[i].Addr, "CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slots/shards), strconv.Itoa((i+1)*slots/shards-1))
-		command(t, servers[0].Addr, "CLUSTER", "MEET", "127.0.0.1", portOf(servers[i].Addr), bus)
+		command(t, servers[0].Addr, "CLUSTER", "MEET", "127.0.0.1", portOf(secure[i]), bus)
 	}
-	a, b := join(t, servers[0].URL, "", "a"), join(t, servers[1].URL+"?addr="+servers[0].Addr, "", "b")
+	ca := filepath.Join(dir, "ca.crt")
+	a, b := join(t, "rediss://"+secure[0], ca, "a"), join(t, "rediss://"+secure[1]+"?addr="+secure[0], ca, "b")
 	awaitMeeting(servers[0], a, b)
 	for _, server := range servers {
 		require.False(t, a.lost())

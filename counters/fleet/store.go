@@ -6,6 +6,7 @@ package fleet
 
 import (
 	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,7 @@ type Store struct {
 	commands atomic.Int64
 	clock    clock
 	losses   losses
+	lastEnds [math.MaxUint8 + 1]atomic.Int64 // for each table, the latest second that any counts were seen to last until
 }
 
 // New prepares a connection. caFile is optional.

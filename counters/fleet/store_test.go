@@ -126,6 +126,51 @@ func TestAKeyLastsForItsLongestWindowWhoeverWritesLast(t *testing.T) {
 	require.Equal(t, []string{"long"}, b.exchange(0))
 }
 
+// A node that died before a second round trip could not give a life back.
+func TestAWriteThatMayBeOutlastedNeverShortensALife(t *testing.T) {
+	server, a, b := pair(t)
+	a.exchange(time.Hour, "long")
+	b.exchange(0)
+	command(t, server.Addr, "EXPIRE", firstKey, "7200") // which no repair would restore
+	b.exchange(-time.Minute, "held back by an outage")
+	require.InDelta(t, 7200, number(t, server.Addr, "TTL", firstKey), 60)
+
+	command(t, server.Addr, "DEL", firstKey)
+	b.exchange(10*time.Minute, "new")
+	require.InDelta(t, 600, number(t, server.Addr, "TTL", firstKey), 60)
+	b.exchange(20*time.Minute, "later")
+	require.InDelta(t, 1200, number(t, server.Addr, "TTL", firstKey), 60)
+
+	before := b.Commands()
+	b.exchange(time.Hour, "as long as any")
+	require.EqualValues(t, 3, b.Commands()-before)
+}
+
+func TestCountsFromBeforeTheStoresClockSteppedBackAreLeftBehind(t *testing.T) {
+	server, a, b := pair(t)
+	readClocks := func(nodes ...*node) {
+		for _, n := range nodes {
+			require.NoError(t, n.ReadClock(t.Context()))
+		}
+	}
+	readClocks(a, b)
+	a.exchange(time.Hour, "before")
+	b.skew = time.Hour
+	readClocks(b)
+	require.Equal(t, []string{"before"}, b.exchange(0), "a step of the node's own clock is not the store's")
+
+	for _, n := range []*node{a, b} {
+		require.False(t, n.lost())
+		n.clock.read = n.clock.read.Add(time.Minute) // as the old primary told it
+	}
+	late := join(t, server.URL, "", "c")
+	readClocks(a, b, late, a, b)
+	require.Empty(t, b.exchange(time.Hour, "after"))
+	require.Equal(t, []string{"after"}, a.exchange(0))
+	require.Equal(t, []string{"after"}, late.exchange(0))
+	require.True(t, a.lost() && b.lost(), "so that both write their counts again")
+}
+
 func TestAQuietSubjectLeavesTheStore(t *testing.T) {
 	server, a, b := pair(t)
 	a.exchange(0, "counts")
