@@ -144,6 +144,9 @@ func (e *Engine) judgeChange(m *meter, c *change, trip *counters.Exchange) {
 	merged := &e.flusher.merging
 	merged.load(m.measure, trip)
 	own := merged.cells[0]
+	if len(merged.cells) == 1 && m.failing == nil {
+		return // the others have nothing in this window
+	}
 	if own.Count() == 0 || own.Time()+m.counter.Width <= c.time-int64(m.limits[0].rule.Window) {
 		return // another of the group's meters changed, and this one has nothing recent
 	}
@@ -218,7 +221,9 @@ func (m *merging) load(of *measure, trip *counters.Exchange) {
 }
 
 func (m *merging) add(share counters.Share) {
-	if cell := share.Cell(m.measure.counter); cell.Count() > 0 || len(m.cells) == 0 {
+	counter := m.measure.counter
+	// A cell that ended before this node's latest count is in no window that will be judged.
+	if cell := share.Cell(counter); len(m.cells) == 0 || cell.Count() > 0 && cell.Time()+counter.Width*max(1, counter.Buckets) > m.cells[0].Time() {
 		m.cells, m.latest = append(m.cells, cell), max(m.latest, cell.Time())
 	}
 	if m.measure.failing != nil {

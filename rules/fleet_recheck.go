@@ -45,6 +45,10 @@ func (e *Engine) Confirm(ctx context.Context, now, through int64) error {
 	return nil
 }
 
+// DropDoubts is for when counts were forgotten: the failures that await Confirm would be weighed against too few
+// requests. It is for Flush's goroutine.
+func (e *Engine) DropDoubts() { e.flusher.doubts = nil }
+
 // Open is a subject with an open alert.
 type Open struct {
 	Check     *Check

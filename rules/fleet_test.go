@@ -163,6 +163,20 @@ func TestARatioWaitsForEveryNodesSuccesses(t *testing.T) {
 	require.Empty(t, confirm(nodes, start))
 }
 
+func TestFailuresAreNotWeighedAgainstCountsThatStartedAfresh(t *testing.T) {
+	nodes, _ := newFleet(t, "[{name: r, window: 1m, threshold: 10, ratio: {over: 50%}}]")
+	for range 20 {
+		nodes[0].Observe(&rules.Request{Time: start, Stage: rules.Whole, Key: 9, Status: 500})
+	}
+	flush(nodes)
+	require.True(t, nodes[0].SetOffset(-5*time.Second))
+	nodes[0].DropDoubts()
+	for range 30 {
+		nodes[0].Observe(&rules.Request{Time: start + 10*second, Stage: rules.Whole, Key: 9, Status: 200})
+	}
+	require.Empty(t, slices.Concat(flush(nodes), confirm(nodes, start)))
+}
+
 func TestAnOutageHoldsBoundedChangesAndARefillSendsTheRest(t *testing.T) {
 	const subjects = 200_010
 	store := &link{store: map[counters.ID]map[*link]counters.Share{}}

@@ -32,6 +32,7 @@ type fleetLink struct {
 	flushError     atomic.Pointer[error]
 	flushingSince  atomic.Int64 // zero between flushes
 	flushedUpTo    int64
+	overflowed     int64
 	envoyElsewhere atomic.Bool
 
 	losses, refilled atomic.Int64 // the store lacks some of this node's counts while these differ
@@ -82,9 +83,12 @@ func (f *fleetLink) readClock(ctx context.Context) bool {
 		f.flushError.Store(&err)
 		return false
 	}
-	if offset := f.store.Offset(); offset != before && f.engine.SetOffset(offset) && f.intake.Stats().Requests > 0 {
-		f.log.Warn("the clock moved against the fleet's, so short windows start afresh", "offset", offset)
-		f.blind()
+	if offset := f.store.Offset(); offset != before && f.engine.SetOffset(offset) {
+		f.engine.DropDoubts()
+		f.blind() // even an idle node follows alerts
+		if f.intake.Stats().Requests > 0 {
+			f.log.Warn("the clock moved against the fleet's, so short windows start afresh", "offset", offset)
+		}
 	}
 	return true
 }
@@ -94,6 +98,10 @@ func (f *fleetLink) share(ctx context.Context) error {
 	own, began := fleet.Pulse{Through: f.flushedUpTo, Envoy: f.intake.Connected()}, f.now()
 	if err := f.engine.Flush(ctx); err != nil {
 		return err
+	}
+	if _, total := f.engine.Unflushed(); total > f.overflowed { // before this pulse can vouch for those counts
+		f.overflowed = total
+		f.lose()
 	}
 	if f.flushedUpTo = began; f.losses.Load() != f.refilled.Load() {
 		own.Through = 0
@@ -106,6 +114,12 @@ func (f *fleetLink) share(ctx context.Context) error {
 		f.blind() // to that node's slice
 	}
 	return f.engine.Confirm(ctx, f.now(), all.Through)
+}
+
+// lose notes that the store lacks some of this node's counts.
+func (f *fleetLink) lose() {
+	f.losses.Add(1)
+	f.blind()
 }
 
 // finish shares the last counts.
@@ -121,16 +135,13 @@ func (f *fleetLink) finish(ctx context.Context) {
 
 // probe looks for lost counts, and tells the other consoles how this node is. Flush reports an outage.
 func (f *fleetLink) probe(ctx context.Context) {
-	var overflowed int64
 	every(ctx, probeEvery, func() {
 		lost, err := f.store.Lost(ctx)
 		if err != nil {
 			return
 		}
-		if _, total := f.engine.Unflushed(); lost || total > overflowed {
-			overflowed = total
-			f.losses.Add(1)
-			f.blind()
+		if lost {
+			f.lose()
 		}
 		note, _ := json.Marshal(nodeNote{f.Status(), f.engine.Leaders()}) // every field encodes
 		_ = f.store.Post(ctx, string(note))
