@@ -108,7 +108,7 @@ func (w *writer) stillDue(ctx context.Context, batch []*waiting) []*waiting {
 	now := w.now()
 	w.Tracker.See(w.Sight())
 	return slices.DeleteFunc(batch, func(item *waiting) bool {
-		return w.Tracker.Withdraw(&item.Change, now, unseen || w.mayBeStale(&item.Change))
+		return w.Tracker.Withdraw(&item.Change, now, unseen || item.early || w.mayBeStale(&item.Change))
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 type waiting struct {
 	alerts.Change
 	logged atomic.Bool
+	early  bool // a recovery that the stored row says to put off; only the writer uses it
 }
 
 // lane holds the changes of critical alerts, or of the others. The tracker gives out one change an alert,

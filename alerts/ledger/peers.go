@@ -36,8 +36,25 @@ func (l *Ledger) heardFor(while time.Duration) *contact {
 
 // mayBeStale says that another node may know better than a recovery, and not yet have been able to say so.
 func (l *Ledger) mayBeStale(change *alerts.Change) bool {
-	return l.Shared && change.Kind == alerts.Resolved && change.Reason != alerts.RuleChanged &&
-		(l.heardFor(l.timing.regroup) == nil || l.now() < change.AboveUntil+int64(l.timing.overdue))
+	return l.isSharedRecovery(change) && (l.heardFor(l.timing.regroup) == nil || l.now() < change.AboveUntil+int64(l.timing.overdue))
+}
+
+func (l *Ledger) isSharedRecovery(change *alerts.Change) bool {
+	return l.Shared && change.Kind == alerts.Resolved && change.Reason != alerts.RuleChanged
+}
+
+// slowestExtension is the longest that a tracker leaves the row of an alert that is still above clear.
+const slowestExtension = time.Minute
+
+// outpaces says that a recovery's row was written under a longer cooldown, as in a rollout, by a node that may
+// still see a breach and is not yet due to say so.
+func (l *Ledger) outpaces(change *alerts.Change, body []byte) bool {
+	if !l.isSharedRecovery(change) {
+		return false
+	}
+	stored, err := decode(body)
+	return err == nil && stored.Check.Cooldown > change.Check.Cooldown &&
+		l.now() < change.AboveUntil+int64(min(stored.Check.Cooldown.Std(), slowestExtension+l.timing.overdue))
 }
 
 var seeCheck = store.Insert{

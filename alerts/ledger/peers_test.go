@@ -84,6 +84,17 @@ func TestARuleEndsOnlyWhenNoNodeHasIt(t *testing.T) {
 	require.Equal(t, alerts.RuleChanged, reasonOf(t, w.messages(1, resolved)[0]))
 }
 
+func TestANodeWithAShorterCooldownWaitsForTheNodeThatFollowsALongerOne(t *testing.T) {
+	w := sharedWorld(t)
+	owner := w.start("[{name: r, window: 1s, threshold: 1, cooldown: 12s}]") // which extends its row every 4 s
+	defer owner.offend(1)()
+	w.messages(1, firing)
+	next := w.start("[{name: r, window: 1s, threshold: 1000, cooldown: 100ms}]")
+	w.await("the next to follow", func() bool { return next.follows() == 1 })
+	time.Sleep(4500 * time.Millisecond)
+	require.Equal(t, 1, w.count("events"))
+}
+
 // offend keeps a key over its rate until what it gives is called.
 func (n *node) offend(key rules.Key) (stop func()) {
 	done := make(chan struct{})

@@ -142,7 +142,8 @@ func (l *Ledger) write(ctx context.Context, tx *store.Tx, rows []row) ([]dispatc
 		if err := r.weigh(found[r.Key()]); err != nil {
 			return nil, err
 		}
-		if !r.settled && !l.mayBeStale(&r.Change) { // this transaction may have waited out an outage
+		r.early = !r.settled && l.outpaces(&r.Change, found[r.Key()].body)
+		if !r.settled && !r.early && !l.mayBeStale(&r.Change) { // this transaction may have waited out an outage
 			statement := swapAlert
 			if r.Kind == alerts.Fired {
 				statement = insertAlert
