@@ -7,6 +7,7 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,19 +21,24 @@ import (
 // every time that comes from the store is later by so many seconds, and every time that goes there is earlier.
 // The node's counts then line up with the others' only if it dates them by the store's clock.
 func startSlowClock(t *testing.T, store string, seconds int64) (url string) {
+	return startRelay(t, store, func(text []byte) { shift(text, -seconds) }, func(text []byte) { shift(text, seconds) })
+}
+
+// startRelay lets a test change each string on its way to the store, and on its way back.
+func startRelay(t *testing.T, store string, there, back func([]byte)) (url string) {
 	listener := harness.Listen(t)
 	go func() {
 		for node, err := listener.Accept(); err == nil; node, err = listener.Accept() {
 			if server, err := net.Dial("tcp", store); err == nil {
-				go relayShifted(node, server, seconds)
-				go relayShifted(server, node, -seconds)
+				go relayEdited(node, server, back)
+				go relayEdited(server, node, there)
 			}
 		}
 	}()
 	return "redis://" + listener.Addr().String()
 }
 
-func relayShifted(to, from net.Conn, seconds int64) {
+func relayEdited(to, from net.Conn, edit func([]byte)) {
 	defer to.Close()
 	in, out := bufio.NewReader(from), bufio.NewWriter(to)
 	for {
@@ -44,7 +50,7 @@ func relayShifted(to, from net.Conn, seconds int64) {
 		if size, err := strconv.Atoi(strings.TrimSpace(line[1:])); line[0] == '$' && err == nil && size >= 0 {
 			text := make([]byte, size+len("\r\n"))
 			_, _ = io.ReadFull(in, text) // the next read reports it
-			shift(text[:size], seconds)
+			edit(text[:size])
 			_, _ = out.Write(text)
 		}
 		if in.Buffered() == 0 && out.Flush() != nil {
@@ -81,4 +87,29 @@ func TestFleetAgreesThoughItsClocksDifferBySeconds(t *testing.T) {
 	time.Sleep(steadyWindow)
 	tr.stop()
 	require.Len(t, f.awaitDistinct(2, harness.Firing), 2)
+}
+
+func TestFleetDoesNotAddUpCountsAcrossABackwardStepOfValkeysClock(t *testing.T) {
+	t.Parallel()
+	counters := testenv.StartValkey(t)
+	var step atomic.Int64
+	url := startRelay(t, counters.Addr, func([]byte) {}, func(text []byte) {
+		if len(text) == len("1800000000") { // only TIME's seconds
+			shift(text, step.Load())
+		}
+	})
+	f := newFleet(t, url, testenv.Postgres(t), "rules: [{name: limit, window: 10s, threshold: 10}]")
+	for range 2 {
+		f.add().start()
+	}
+	f.spread("innocent", 6)
+	f.spread("other", 0, 1)      // a node that has had no request does not log a step
+	time.Sleep(10 * time.Second) // by which those have left the window, but not yet Valkey
+	step.Store(-8)
+	for _, m := range f.members {
+		m.AwaitLog("the clock moved")
+	}
+	f.spread("innocent", 0, 6)
+	f.spread("offender", 6, 5)
+	f.requireFired(keyAlert("limit", "offender", 11))
 }
