@@ -32,8 +32,9 @@ type Alert struct {
 	Subject   rules.Subject   `json:"subject"`
 	SubjectID rules.SubjectID `json:"subject_id"`
 
-	Version  int64 `json:"version"`  // of its latest event; 1 is the firing
-	Revision int64 `json:"revision"` // of the stored row, for compare-and-swap
+	Version   int64 `json:"version"`             // of its latest event; 1 is the firing
+	Revision  int64 `json:"revision"`            // of the stored row, for compare-and-swap
+	Published bool  `json:"published,omitempty"` // watchers have heard of it, and so are owed its end
 
 	Count     int64       `json:"count"` // at the latest breach
 	Threshold int64       `json:"threshold"`

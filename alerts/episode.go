@@ -131,10 +131,17 @@ func (e *episode) nextAt(now int64, sight Sight) (Kind, int64) {
 	return kind, at
 }
 
+// now gives the alert as it stands.
+func (e *episode) now() Alert {
+	alert := e.Alert
+	alert.Check, alert.History = e.standing.check, e.history()
+	return alert
+}
+
 // change gives the alert as it will be after a step.
 func (e *episode) change(kind Kind, now int64, sight Sight) Change {
-	alert := e.Alert
-	alert.Check, alert.History, alert.StoredAt = e.standing.check, e.history(), now
+	alert := e.now()
+	alert.StoredAt, alert.Published = now, alert.Published || alert.Check.Publish && kind != Extended
 	alert.Revision++
 	if kind != Extended {
 		alert.Version++
@@ -154,7 +161,7 @@ func (e *episode) change(kind Kind, now int64, sight Sight) Change {
 
 // follow takes on what the store holds for the episode, which another node may have written.
 func (e *episode) follow(stored *Alert, ours bool) {
-	e.ID, e.Version, e.Revision = stored.ID, stored.Version, stored.Revision
+	e.ID, e.Version, e.Revision, e.Published = stored.ID, stored.Version, stored.Revision, stored.Published
 	e.StartedAt, e.NotifiedAt, e.StoredAt = stored.StartedAt, stored.NotifiedAt, stored.StoredAt
 	if ours {
 		return
@@ -172,7 +179,7 @@ func (e *episode) follow(stored *Alert, ours bool) {
 
 // reopen makes a new episode of breaches that came after the old one was resolved.
 func (e *episode) reopen() {
-	e.ID, e.Version, e.Revision = 0, 0, 0
+	e.ID, e.Version, e.Revision, e.Published = 0, 0, 0, false
 	e.StartedAt, e.Peak, e.History, e.recent = e.BreachedAt, e.Count, nil, Point{e.BreachedAt, e.Count}
 	e.Shape, e.RequestID, e.Trace = nil, "", rules.Trace{}
 }

@@ -297,6 +297,21 @@ func (t *Tracker) Open() []rules.Open {
 	return open
 }
 
+// Worst gives the rule's firing alerts with the highest peaks, highest first.
+func (t *Tracker) Worst(rule string, most int) []Alert {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var worst []Alert
+	for _, e := range t.episodes {
+		if e.Version == 0 || len(worst) == most && e.Peak <= worst[most-1].Peak || e.standing.check.Rule != rule {
+			continue
+		}
+		place, _ := slices.BinarySearchFunc(worst, e.Peak, func(a Alert, peak int64) int { return cmp.Compare(peak, a.Peak) })
+		worst = slices.Insert(worst, place, e.now())[:min(len(worst)+1, most)]
+	}
+	return worst
+}
+
 // Relieve brings forward the end of an episode whose subject is now allowed more, unless it has since
 // breached the new limit too.
 func (t *Tracker) Relieve(relief rules.Relief, now int64) {
@@ -320,9 +335,7 @@ func (t *Tracker) Live(key Key) (Alert, bool) {
 	if e == nil {
 		return Alert{}, false
 	}
-	alert := e.Alert
-	alert.Check, alert.History = e.standing.check, e.history()
-	return alert, true
+	return e.now(), true
 }
 
 // Stats gives how many episodes are followed, and how many breaches have found the cap reached.

@@ -90,6 +90,11 @@ func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
 	default:
 		s.Opened, s.Open = s.Opened+1, s.Open+count(event.Phase != "")
 	}
+	s.weigh(&event.Event)
+}
+
+// weigh gives an event its place among the heaviest, if it has one.
+func (s *storm) weigh(event *Event) {
 	s.Heaviest = slices.DeleteFunc(s.Heaviest, func(m Member) bool { return m.Topic == event.Topic })
 	s.Heaviest = append(s.Heaviest, Member{Topic: event.Topic, Summary: event.Summary, Weight: event.Weight, Link: event.Link})
 	slices.SortStableFunc(s.Heaviest, func(a, b Member) int { return cmp.Compare(b.Weight, a.Weight) })
@@ -97,7 +102,7 @@ func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
 }
 
 // flush gives the digests that are due. An incident opens with its first member and closes with its last, at once.
-func (s *storm) flush(group string, channel *Channel, now int64) ([]Event, error) {
+func (s *storm) flush(group string, channel *Channel, now int64, heaviest func(group string) []Event) ([]Event, error) {
 	var phases []Phase
 	incident, due := channel.Storm == StormIncident, now >= s.Ends && s.news(channel)
 	switch {
@@ -115,6 +120,11 @@ func (s *storm) flush(group string, channel *Channel, now int64) ([]Event, error
 	}
 	var digests []Event
 	for _, phase := range phases {
+		if s.Open > 0 {
+			for _, event := range heaviest(group) {
+				s.weigh(&event)
+			}
+		}
 		digest, err := s.digest(group, phase, now)
 		if err != nil {
 			return nil, err

@@ -30,6 +30,9 @@ type Options struct {
 	Reserved []string
 	// Unsubscribe makes the one-click URL of a watcher of a topic.
 	Unsubscribe func(topic, watcher string) string
+	// Heaviest gives a group's heaviest open episodes as they are now. An event has only the weight that it
+	// began with, which in a storm is much the same for all.
+	Heaviest func(group string) []Event
 }
 
 // timing is shortened by tests.

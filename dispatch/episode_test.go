@@ -129,7 +129,7 @@ func TestADigestHasTheRunbook(t *testing.T) {
 	event, current := &storedEvent{Event: firing(1)}, &storm{}
 	event.Details = []Detail{{Name: "Who", Text: "someone"}, {Name: "Runbook", Text: "https://example.com/runbook"}}
 	current.fold(event, false, "digest.1", 0)
-	digests, err := current.flush("burst", channel("pager", nil, stormy(StormIncident)).withDefaults(), 0)
+	digests, err := current.flush("burst", channel("pager", nil, stormy(StormIncident)).withDefaults(), 0, func(string) []Event { return nil })
 	require.NoError(t, err)
 	require.Equal(t, "burst: too many alerts to send one by one, 1 more firing so far", digests[0].Summary)
 	require.Equal(t, []Detail{

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"slices"
 
 	"github.com/ratewatch/ratewatch/dispatch/store"
 )
@@ -21,6 +22,7 @@ type sorter struct {
 	tx       *Tx
 	channel  *Channel
 	now      int64
+	silences []Silence
 	storms   map[string]*storm
 	verdicts map[verdict][]int64
 }
@@ -81,13 +83,13 @@ func (s *sorter) sort(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	silences, err := loadSilences(ctx, s.tx)
+	s.silences, err = loadSilences(ctx, s.tx)
 	sorted := map[string]stateSet{}
 	for _, row := range rows {
 		event, v := events[row.event], ended(Silenced, row.silence)
 		// A resolve that came just as the silence ended may have been silenced for this one's sake.
 		if row.silence == "" || newest[event.Topic].id == event.id {
-			v = s.decide(row.id, event, stored[row.id]|sorted[event.Topic], silences)
+			v = s.decide(row.id, event, stored[row.id]|sorted[event.Topic])
 		}
 		s.verdicts[v] = append(s.verdicts[v], row.id)
 		if event.Phase != "" {
@@ -132,13 +134,13 @@ func (s *sorter) waitForDestination(ctx context.Context) error {
 }
 
 // decide keeps an episode whole: it is either sent by itself or folded, from beginning to end.
-func (s *sorter) decide(id int64, event *storedEvent, before stateSet, silences []Silence) verdict {
+func (s *sorter) decide(id int64, event *storedEvent, before stateSet) verdict {
 	if event.Phase == "" {
 		before = 0
 	}
 	current := cmp.Or(s.storms[event.Group], &storm{})
 	passed := verdict{state: Pending, queue: queueDirect}
-	why, member := silenced(silences, event, before), before.has(Merged) && current.Open > 0
+	why, member := silenced(s.silences, event, before), before.has(Merged) && current.Open > 0
 	switch {
 	case member && event.Phase == Closes: // silenced or not, the storm must learn that a member has closed
 	case why != "":
@@ -158,6 +160,17 @@ func (s *sorter) decide(id int64, event *storedEvent, before stateSet, silences 
 	return ended(Merged, current.Topic)
 }
 
+// heaviest leaves out the episodes that this channel is not to hear of.
+func (s *sorter) heaviest(group string) []Event {
+	if s.d.options.Heaviest == nil {
+		return nil
+	}
+	return slices.DeleteFunc(s.d.options.Heaviest(group), func(event Event) bool {
+		return !slices.Contains(event.Notify, s.out.name) ||
+			slices.ContainsFunc(s.silences, func(silence Silence) bool { return silence.Matches(event.Labels) })
+	})
+}
+
 func (s *sorter) save(ctx context.Context) error {
 	for v, ids := range s.verdicts {
 		if _, err := s.tx.Exec(ctx, `UPDATE deliveries SET state = $2, queue = $3, detail = $4 WHERE id {in $1}`, ids, int64(v.state), v.queue, v.detail); err != nil {
@@ -165,7 +178,7 @@ func (s *sorter) save(ctx context.Context) error {
 		}
 	}
 	for group, current := range s.storms {
-		digests, err := current.flush(group, s.channel, s.now)
+		digests, err := current.flush(group, s.channel, s.now, s.heaviest)
 		if err != nil {
 			return err
 		}

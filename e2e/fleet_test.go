@@ -31,13 +31,13 @@ rules:
   - {name: leaked, window: 1h, threshold: 2, distinct: network}
   - {name: retrying, window: 1h, threshold: 5, ratio: {over: 50%}}
   - {name: quota, window: 1h, threshold: 5, per: [customer]}`)
-	plans := "fingerprint,customer,plan\n"
+	plans := []string{"fingerprint,customer,plan"}
 	for i := range 3 {
-		plans += harness.Fingerprint(load.Key(i)) + ",acme,pro\n"
+		plans = append(plans, harness.Fingerprint(load.Key(i))+",acme,pro")
 	}
 	for _, intake := range []string{extProc, accessLog, extProc} {
 		m := f.add()
-		m.WriteFile("plans.csv", plans)
+		m.WriteFile("plans.csv", strings.Join(plans, "\n"))
 		m.start("--intake", intake)
 	}
 	for i, m := range f.members {

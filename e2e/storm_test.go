@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"regexp"
@@ -114,4 +116,38 @@ func TestStormLosesNoCommittedAlertToTwentyKills(t *testing.T) {
 	s.fired.Await(stormKeys)
 	_, repeats := s.fired.Counts()
 	t.Logf("%d alerts were delivered amid the kills, and %d came twice", before, repeats)
+}
+
+func TestADigestNamesTheWorstOffendersByTheirPeaks(t *testing.T) {
+	t.Parallel()
+	messages := make(chan string, 100)
+	slack := harness.Serve(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		messages <- string(body)
+		fmt.Fprint(w, "ok")
+	})
+	node := harness.StartNode(t, `
+rules: [{name: limit, window: 1h, threshold: 1}]
+channels: [{name: chat, rate: 100/s, digest: {first: 1, every: 1s}, slack: {url: "http://`+slack+`"}}]`)
+	node.Run("silence", "add", "--key", harness.Fingerprint("silenced"))
+	envoy := node.StartEnvoy()
+	envoy.Send(50, load.WithKey("silenced"), http.StatusOK)
+	for key := range 20 {
+		envoy.Send(2, load.WithKey(load.Key(key)), http.StatusOK)
+	}
+	envoy.Send(40, load.WithKey("worst"), http.StatusOK)
+	node.AwaitRequests(130)
+	envoy.Send(2, load.WithKey("last"), http.StatusOK) // so that a digest follows, however slow the machine
+	envoy.Send(2, load.WithKey("very-last"), http.StatusOK)
+	worst := regexp.MustCompile(`Worst 1[^,]*` + harness.Fingerprint("worst") + `[^,]*, with 40 requests`)
+	harness.Await(t, func() error {
+		for len(messages) > 0 {
+			message := <-messages
+			require.NotContains(t, message, harness.Fingerprint("silenced"))
+			if worst.MatchString(message) {
+				return nil
+			}
+		}
+		return errors.New("no digest names the worst first")
+	})
 }

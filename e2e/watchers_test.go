@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 
@@ -44,4 +45,15 @@ channels:
 	require.ElementsMatch(t, []alert{keyAlert("burst", "ann's key", 4), someone}, heard["ann"])
 	require.ElementsMatch(t, []alert{keyAlert("burst", "bob's key", 4), {"busy", subject("route", "/v1/orders/{id}"), 6}}, heard["bob"])
 	require.Empty(t, heard["nobody"])
+
+	// A rule that stops publishing still owes its watchers the end of what they heard.
+	for _, change := range []func(string) string{
+		func(text string) string { return strings.ReplaceAll(text, "publish: true", "publish: false") },
+		func(text string) string { return strings.ReplaceAll(text, "name: b", "name: renamed-b") },
+	} {
+		text, err := os.ReadFile(node.ConfigPath())
+		require.NoError(t, err)
+		(&watch{Node: node, t: t}).reload(func() { node.WriteFile("ratewatch.yaml", change(string(text))) })
+	}
+	watchers.Await(6, harness.Resolved)
 }

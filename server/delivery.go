@@ -67,7 +67,10 @@ func (s *server) openDelivery(ctx context.Context) (err error) {
 
 func (s *server) startDispatcher(ctx context.Context, db *store.DB) (err error) {
 	open, ready := &opened{db: db}, s.current.Load()
-	options := dispatch.Options{Logger: s.log, Meter: s.telemetry.Meter, Tracer: s.telemetry.Tracer, Reserved: ledger.ReservedTopics}
+	options := dispatch.Options{
+		Logger: s.log, Meter: s.telemetry.Meter, Tracer: s.telemetry.Tracer,
+		Reserved: ledger.ReservedTopics, Heaviest: s.ledger.Heaviest,
+	}
 	if base := s.first.PublicURL; base != "" {
 		options.Unsubscribe = func(topic, watcher string) string {
 			return public.UnsubscribeURL(base, open.dispatcher.Secret(), topic, watcher)

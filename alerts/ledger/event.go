@@ -132,12 +132,27 @@ func (r *Routing) eventOf(change *alerts.Change) (dispatch.Event, bool) {
 	data := DataOf(&change.Alert)
 	data.Link = r.ConsoleURL + "/#/alerts/" + data.ID
 	event.Topic, event.Content = "alert."+data.ID, contentOf(check, &data, data.Subject.String())
-	if check.Publish {
+	if check.Publish || change.Published && change.Kind == alerts.Resolved {
 		data.TraceID, data.Link, data.Runbook = "", "", "" // these lead into the operator's own systems
 		event.Audience, event.Shared = audienceOf(&change.Alert), sharedContent(check, data)
 		event.Watched = new(contentOf(check, &data, data.Subject.String()))
 	}
 	return event, true
+}
+
+// heaviestOffered is more than a digest names, since some may be silenced.
+const heaviestOffered = 20
+
+// Heaviest describes the rule's worst alerts on this node, at their peaks, for a digest.
+func (l *Ledger) Heaviest(rule string) (events []dispatch.Event) {
+	routing := l.settings.Load().remembering()
+	for _, alert := range l.Tracker.Worst(rule, heaviestOffered) {
+		alert.Count = alert.Peak
+		if event, ok := routing.eventOf(&alerts.Change{Kind: alerts.Fired, Alert: alert}); ok {
+			events = append(events, event)
+		}
+	}
+	return events
 }
 
 // audienceOf names the subject only to those whose own traffic the alert is about.
