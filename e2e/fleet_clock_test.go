@@ -112,4 +112,6 @@ func TestFleetDoesNotAddUpCountsAcrossABackwardStepOfValkeysClock(t *testing.T) 
 	f.spread("innocent", 0, 6)
 	f.spread("offender", 6, 5)
 	f.requireFired(keyAlert("limit", "offender", 11))
+	f.spread("last", 6, 5) // which shows that nothing else was on its way
+	f.requireFired(keyAlert("limit", "offender", 11), keyAlert("limit", "last", 11))
 }
