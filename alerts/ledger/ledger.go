@@ -49,6 +49,7 @@ type Ledger struct {
 	timing   timing
 	contact  atomic.Pointer[contact]
 	retuning sync.Mutex
+	patience atomic.Int64 // no recovery before this: a cooldown was shortened here, and perhaps not yet elsewhere
 	metrics  metrics
 }
 
@@ -160,6 +161,9 @@ func (l *Ledger) retune() {
 		current := l.Engine.Current(check)
 		if current == nil && l.Shared && (heard == nil || heard.checks[check.ID]) {
 			return check
+		}
+		if current != nil && current.Cooldown < check.Cooldown {
+			l.patience.Store(max(l.patience.Load(), l.now()+l.silenceUnder(check)))
 		}
 		return current
 	})

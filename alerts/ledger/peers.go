@@ -7,6 +7,7 @@ import (
 
 	"github.com/ratewatch/ratewatch/alerts"
 	"github.com/ratewatch/ratewatch/dispatch/store"
+	"github.com/ratewatch/ratewatch/rules"
 )
 
 // timing is how long nodes allow each other. Tests shorten it.
@@ -36,7 +37,8 @@ func (l *Ledger) heardFor(while time.Duration) *contact {
 
 // mayBeStale says that another node may know better than a recovery, and not yet have been able to say so.
 func (l *Ledger) mayBeStale(change *alerts.Change) bool {
-	return l.isSharedRecovery(change) && (l.heardFor(l.timing.regroup) == nil || l.now() < change.AboveUntil+int64(l.timing.overdue))
+	return l.isSharedRecovery(change) &&
+		(l.heardFor(l.timing.regroup) == nil || l.now() < max(change.AboveUntil+int64(l.timing.overdue), l.patience.Load()))
 }
 
 func (l *Ledger) isSharedRecovery(change *alerts.Change) bool {
@@ -46,6 +48,11 @@ func (l *Ledger) isSharedRecovery(change *alerts.Change) bool {
 // slowestExtension is the longest that a tracker leaves the row of an alert that is still above clear.
 const slowestExtension = time.Minute
 
+// silenceUnder is how long a node that follows a check may see a breach without saying so.
+func (l *Ledger) silenceUnder(check *rules.Check) int64 {
+	return int64(min(check.Cooldown.Std(), slowestExtension+l.timing.overdue))
+}
+
 // outpaces says that a recovery's row was written under a longer cooldown, as in a rollout, by a node that may
 // still see a breach and is not yet due to say so.
 func (l *Ledger) outpaces(change *alerts.Change, body []byte) bool {
@@ -53,8 +60,7 @@ func (l *Ledger) outpaces(change *alerts.Change, body []byte) bool {
 		return false
 	}
 	stored, err := decode(body)
-	return err == nil && stored.Check.Cooldown > change.Check.Cooldown &&
-		l.now() < change.AboveUntil+int64(min(stored.Check.Cooldown.Std(), slowestExtension+l.timing.overdue))
+	return err == nil && stored.Check.Cooldown > change.Check.Cooldown && l.now() < change.AboveUntil+l.silenceUnder(stored.Check)
 }
 
 var seeCheck = store.Insert{

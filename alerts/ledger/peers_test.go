@@ -91,7 +91,7 @@ func TestANodeWithAShorterCooldownWaitsForTheNodeThatFollowsALongerOne(t *testin
 	w.messages(1, firing)
 	next := w.start("[{name: r, window: 1s, threshold: 1000, cooldown: 100ms}]")
 	w.await("the next to follow", func() bool { return next.follows() == 1 })
-	time.Sleep(4500 * time.Millisecond)
+	time.Sleep(7 * time.Second)
 	require.Equal(t, 1, w.count("events"))
 }
 
