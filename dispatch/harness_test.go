@@ -137,19 +137,33 @@ func channel(name string, provider Provider, changes ...func(*Channel)) Channel 
 
 func duration(d time.Duration) strict.Duration { return strict.Duration(d) }
 
-// node is a dispatcher with its own connections, as one process would have.
+// node is a dispatcher, as one process would have.
 type node struct {
 	*Dispatcher
 	t   testing.TB
 	ctx context.Context //nolint:containedctx // the test's
 }
 
-func openWith(t testing.TB, source string, settings Settings, options Options, channels ...Channel) node {
-	t.Helper()
+// embedded holds the open SQLite files by path.
+var embedded sync.Map
+
+// openStore gives nodes one handle on a SQLite file, as only one process may have it.
+func openStore(t testing.TB, source string) *store.DB {
+	if db, open := embedded.Load(source); open {
+		return db.(*store.DB)
+	}
 	db, err := store.Open(t.Context(), source)
 	require.NoError(t, err)
+	if !db.Shared() {
+		embedded.Store(source, db)
+	}
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
-	d, err := New(t.Context(), db, settings, channels, options)
+	return db
+}
+
+func openWith(t testing.TB, source string, settings Settings, options Options, channels ...Channel) node {
+	t.Helper()
+	d, err := New(t.Context(), openStore(t, source), settings, channels, options)
 	require.NoError(t, err)
 	d.timing.poll, d.timing.backoff, d.timing.breaker, d.timing.grace = 100*time.Millisecond, 20*time.Millisecond, 200*time.Millisecond, time.Second
 	return node{d, t, t.Context()}

@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"math"
 	"net/http"
-	"os"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -32,13 +30,6 @@ func eachIntake(t *testing.T, test func(t *testing.T, intake string)) {
 			t.Parallel()
 			test(t, intake)
 		})
-	}
-}
-
-// skipOnEnvoy136 leaves out what the manual says needs 1.37, when the older version is asked for.
-func skipOnEnvoy136(t *testing.T, lack string) {
-	if strings.HasPrefix(os.Getenv("ENVOY_VERSION"), "1.36.") {
-		t.Skip("Envoy 1.36", lack)
 	}
 }
 

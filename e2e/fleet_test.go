@@ -184,7 +184,7 @@ func TestFleetSharesRateLimitsPausesAndSilences(t *testing.T) {
 
 func TestFleetAsAPoolBehindOneEnvoy(t *testing.T) {
 	t.Parallel()
-	skipOnEnvoy136(t, "cannot hash for ext_proc")
+	testenv.SkipOnEnvoy136(t, "cannot hash for ext_proc")
 	const keys = 40
 	f := newFleet(t, "", testenv.Postgres(t), "rules: [{name: limit, window: 1h, threshold: 3}]")
 	var pool []string

@@ -9,12 +9,13 @@ import (
 
 	"github.com/ratewatch/ratewatch/e2e/harness"
 	"github.com/ratewatch/ratewatch/e2e/load"
+	"github.com/ratewatch/ratewatch/internal/testenv"
 )
 
 func TestEnvoyRecipeGuessing(t *testing.T) {
 	eachIntake(t, func(t *testing.T, intake string) {
 		if intake == extProc {
-			skipOnEnvoy136(t, "keeps its own replies from ext_proc")
+			testenv.SkipOnEnvoy136(t, "keeps its own replies from ext_proc")
 		}
 		w := startWatch(t, `
 rules:

@@ -21,6 +21,7 @@ import (
 
 	"github.com/ratewatch/ratewatch/e2e/harness"
 	"github.com/ratewatch/ratewatch/e2e/load"
+	"github.com/ratewatch/ratewatch/internal/testenv"
 )
 
 const limitOfTwo = "\nrules: [{name: limit, window: 1h, threshold: 2}]"
@@ -126,7 +127,7 @@ func TestEnvoyWithMutualTLSIsHeardAndAStrangerIsNot(t *testing.T) {
 
 func TestEnvoyKeepsEachKeyOnOneMemberOfAPool(t *testing.T) {
 	t.Parallel()
-	skipOnEnvoy136(t, "cannot hash ext_proc's calls")
+	testenv.SkipOnEnvoy136(t, "cannot hash ext_proc's calls")
 	const keys, limit = 60, 5
 	hooks := harness.StartReceiver(t)
 	var members []*harness.Node

@@ -52,6 +52,9 @@ key: {from: [header:x-k, bearer, basic, 'query:a[b]', cookie:a.long.session-cook
 		"logs no headers": {Filter: onlyAddress, Intake: envoy.AccessLog},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "pool" {
+				testenv.SkipOnEnvoy136(t, "cannot hash ext_proc's calls")
+			}
 			if options.Server.TLS != nil {
 				options.TLSDir = dir
 			}

@@ -104,7 +104,12 @@ func lastAnswered(t *testing.T, rig *intaketest.Rig, count int) rules.Request {
 
 func eachIntake(t *testing.T, test func(t *testing.T, options envoy.Options)) {
 	for _, intake := range []envoy.Intake{envoy.ExtProc, envoy.AccessLog} {
-		t.Run(string(intake), func(t *testing.T) { test(t, envoy.Options{Intake: intake}) })
+		t.Run(string(intake), func(t *testing.T) {
+			if intake == envoy.ExtProc {
+				testenv.SkipOnEnvoy136(t, "keeps its own replies from ext_proc")
+			}
+			test(t, envoy.Options{Intake: intake})
+		})
 	}
 }
 
@@ -214,6 +219,7 @@ func TestBodiesPassUnchangedInEveryBlockingMode(t *testing.T) {
 }
 
 func TestPoolKeepsAKeyOnOneMember(t *testing.T) {
+	testenv.SkipOnEnvoy136(t, "cannot hash ext_proc's calls")
 	const keys = 30
 	var members []*intaketest.Rig
 	var options envoy.Options

@@ -134,7 +134,7 @@ func TestOnlyThoseWhoseTrafficItIsSeeWhoItIs(t *testing.T) {
 				}
 			}
 		}
-		own := []string{`"rule":"r"`, "orders", "0000ac3e", "acme", "192.0.2.7", "request-1", "wiki.example", "console.example"}
+		own := []string{`"rule":"r"`, "orders", "0000ac3e", "acme", "192.0.2.7", "request-1"}
 		require.Equal(t, map[string][]string{
 			"rule.r": {`"rule":"r"`}, "route.orders": {`"rule":"whole"`, "orders"}, "key." + acmeKey.String(): own, "customer.acme": own,
 		}, seen)
