@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"encoding/json"
 	"fmt"
 	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ratewatch/ratewatch/dispatch/store"
 )
@@ -67,13 +69,17 @@ func (d *Dispatcher) loadEvents(ctx context.Context, from store.Querier, ids []i
 	})
 }
 
+// asWritten accepts whatever a payload was accepted with. Events are read with the second version of
+// encoding/json, since the first makes that a tenth of a storm's cost.
+var asWritten = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
 func scanEvent(rows *sql.Rows) (*storedEvent, error) {
 	e := &storedEvent{}
 	var body sql.RawBytes
 	if err := rows.Scan(&e.id, &e.slot, &e.revision, &e.created, (*string)(&e.policy), &e.value, &e.previous, &body, &e.follows); err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(body, &e.Event); err != nil {
+	if err := json.Unmarshal(body, &e.Event, asWritten); err != nil {
 		return nil, fmt.Errorf("read event %d: %w", e.id, err)
 	}
 	if e.watched = &e.Event; e.Watched != nil {

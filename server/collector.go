@@ -42,7 +42,7 @@ func (t *collectorTuner) afterCollection() {
 	metrics.Read(samples)
 	live, scanned := max(samples[0].Value.Uint64(), 4<<20), samples[1].Value.Uint64()
 	// Setting it stops the world, so small changes are left out.
-	if percent := max(2, 100*max(leastHeadroom, scanned*2/3)/live); percent*8 < t.percent*7 || percent*7 > t.percent*8 {
+	if percent := max(2, 100*max(leastHeadroom, scanned)/live); percent*8 < t.percent*7 || percent*7 > t.percent*8 {
 		t.percent = percent
 		debug.SetGCPercent(int(percent))
 	}

@@ -3,9 +3,11 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -116,8 +118,10 @@ func (l *Ledger) take(buffer []alerts.Change, all bool) []alerts.Change {
 				l.logStalled(lane, now)
 				continue
 			}
-			buffer = l.Tracker.Take(buffer[:0], lane.critical, now, batchSize)
-			more = more || len(buffer) == batchSize
+			buffer = l.Tracker.Take(buffer[:0], lane.critical, now, ahead)
+			more = more || len(buffer) == ahead
+			// In the order of the index, so that each batch of a storm writes only a few of its pages.
+			slices.SortFunc(buffer, func(a, b alerts.Change) int { return cmp.Compare(int64(a.SubjectID.Hi), int64(b.SubjectID.Hi)) })
 			for i := range buffer {
 				if buffer[i].Kind == alerts.Fired {
 					// Ids rise with time. When two nodes pick the same one, the second to store it picks again.
