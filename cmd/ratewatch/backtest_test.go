@@ -135,5 +135,5 @@ func TestTheManualsCasesPassAndAWrongOneFails(t *testing.T) {
 	stdout, _, err = backtestRun(t, "test --json cases.yaml", "", "cases.yaml", strings.Replace(cases, "count: 3", "count: 4", 1))
 	require.EqualError(t, err, "1 of 2 cases failed")
 	require.Contains(t, stdout, "not expected: burst for key sha256:")
-	require.NotContains(t, stdout, "alice")
+	require.NotContains(t, stdout, "my-key")
 }
