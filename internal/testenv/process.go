@@ -53,9 +53,6 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Log returns all that the process has printed so far.
 func (p *Process) Log() string { return readLog(p.logPath) }
 
-// Exited is closed once the process has ended.
-func (p *Process) Exited() <-chan struct{} { return p.exited }
-
 // Signal sends a signal to the process alone, unless it has ended.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
 
