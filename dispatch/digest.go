@@ -83,12 +83,12 @@ func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
 	}
 	switch {
 	case event.Phase == Closes:
-		s.Closed, s.Open = s.Closed+1, max(s.Open-count(member), 0)
+		s.Closed, s.Open = s.Closed+1, max(s.Open-oneIf(member), 0)
 		return
 	case member:
 		s.Repeated++
 	default:
-		s.Opened, s.Open = s.Opened+1, s.Open+count(event.Phase != "")
+		s.Opened, s.Open = s.Opened+1, s.Open+oneIf(event.Phase != "")
 	}
 	s.weigh(&event.Event)
 }

@@ -204,7 +204,7 @@ func TestRetriesLeaveRoomForFirstAttempts(t *testing.T) {
 		n.run()
 		var retries int64
 		for _, sent := range hook.await(t, 60)[:60] {
-			retries += count(sent.Event.Weight < 60)
+			retries += oneIf(sent.Event.Weight < 60)
 		}
 		require.Positive(t, retries)
 		require.Less(t, retries, int64(20))

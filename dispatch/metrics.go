@@ -90,7 +90,7 @@ func (d *Dispatcher) gauges() []reading {
 			report(float64(p.breakers.open()))
 		})},
 		{"ratewatch_dead_letters", "Dead letters in the database, up to 100000.", func(report report) { report(float64(d.census.Load().dead)) }},
-		{"ratewatch_lane_paused", "1 while the lane is paused.", d.byLane(func(c *census, rank int) float64 { return float64(count(c.paused[rank])) })},
+		{"ratewatch_lane_paused", "1 while the lane is paused.", d.byLane(func(c *census, rank int) float64 { return float64(oneIf(c.paused[rank])) })},
 		{"ratewatch_fanout_ranges", "Ranges of watchers that are yet to become deliveries.", d.byLane(func(c *census, rank int) float64 {
 			return float64(c.ranges[rank].count)
 		})},
@@ -106,7 +106,7 @@ func (d *Dispatcher) gauges() []reading {
 }
 
 func (c *census) age(waiting backlog) float64 {
-	return span(max(c.now-waiting.oldest, 0) * count(waiting.count > 0)).Seconds()
+	return span(max(c.now-waiting.oldest, 0) * oneIf(waiting.count > 0)).Seconds()
 }
 
 func (d *Dispatcher) byPump(read func(*pump, report)) func(report) {

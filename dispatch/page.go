@@ -136,7 +136,7 @@ func (r *leasedRange) yield(ctx context.Context, from store.Querier) error {
 			return err
 		}
 		for id, watcher := range watchers {
-			merit := 1 + int(2*count(watcher.absence() == "")+count(!audience.Shared))
+			merit := 1 + int(2*oneIf(watcher.absence() == "")+oneIf(!audience.Shared))
 			if watcher.Channel != "" && merit > best[id].merit {
 				best[id] = claim{i, merit}
 			}

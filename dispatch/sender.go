@@ -119,7 +119,7 @@ func (s *sender) attempt(ctx context.Context, j *job) {
 	result := s.send(ctx, j, channel)
 	s.counts.outcomes[result.Outcome].Add(1)
 	if !j.refreshing() {
-		s.counts.duplicates.Add(count(j.doubts > 0))
+		s.counts.duplicates.Add(oneIf(j.doubts > 0))
 		if result.Outcome == OutcomeAccepted {
 			s.d.meters.latency.Record(ctx, max(time.Since(j.born)+span(j.created-j.event.created), 0).Seconds(), s.recorded...)
 		}

@@ -30,7 +30,7 @@ func (p *pump) settle(ctx context.Context, tx *store.Tx, finished []*job) error 
 			delay = -1
 		}
 		_, err := tx.Exec(ctx, statement, ids, g.epoch, int64(g.state), g.queue, delay, g.jitter.Milliseconds()+1,
-			count(!g.tried), count(g.doubt), given(g.detail), given(g.channel))
+			oneIf(!g.tried), oneIf(g.doubt), given(g.detail), given(g.channel))
 		if err != nil {
 			return err
 		}
@@ -38,7 +38,7 @@ func (p *pump) settle(ctx context.Context, tx *store.Tx, finished []*job) error 
 	return p.followUp(ctx, tx, finished)
 }
 
-func count(condition bool) int64 {
+func oneIf(condition bool) int64 {
 	if condition {
 		return 1
 	}
@@ -129,7 +129,7 @@ func (p *pump) account(finished []*job) {
 	for _, j := range finished {
 		if j.verdict.state >= Accepted && !j.refreshing() {
 			p.counts.ended[j.verdict.state].Add(1)
-			done += count(j.replacement == nil)
+			done += oneIf(j.replacement == nil)
 		}
 		if out := p.d.setup.Load().outlets[j.verdict.channel]; out != nil {
 			out.pumps[p.lane.rank()].nudge()
