@@ -51,7 +51,7 @@ func (p *pump) feed(ctx context.Context, ready <-chan *job) {
 // admit seats a job and gives the number of busy workers, or else gives zero and a verdict.
 func (s *sender) admit(ctx context.Context, j *job) (int, verdict) {
 	channel := s.out.channel.Load()
-	if v, held := s.held(j, channel); held {
+	if v, held := s.onHold(j, channel); held {
 		return 0, v
 	}
 	var closed bool
@@ -68,7 +68,7 @@ func (s *sender) admit(ctx context.Context, j *job) (int, verdict) {
 		return 0, j.released()
 	}
 	paced := s.pace(ctx, j)
-	v, held := s.held(j, channel)
+	v, held := s.onHold(j, channel)
 	if paced && !held && !s.paused.Load() && ctx.Err() == nil && time.Now().Before(j.deadline) {
 		s.started.Add(1)
 		return busy, verdict{}
@@ -79,7 +79,8 @@ func (s *sender) admit(ctx context.Context, j *job) (int, verdict) {
 	return 0, v
 }
 
-func (s *sender) held(j *job, channel *Channel) (verdict, bool) {
+// onHold puts a job off while its host has asked for a pause.
+func (s *sender) onHold(j *job, channel *Channel) (verdict, bool) {
 	left := s.out.holds.left(j.to.host)
 	if left <= 0 {
 		return verdict{}, false
