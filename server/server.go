@@ -139,7 +139,7 @@ func (s *server) close() {
 func (s *server) now() int64 { return s.engine.Clock(time.Now().UnixNano()) }
 
 // serve stops in the order that work flows: requests, counts, alerts, deliveries.
-func (s *server) serve(ctx context.Context, changes *watcher) error {
+func (s *server) serve(ctx context.Context, changes *fileWatch) error {
 	web, err := s.listenHTTP(ctx)
 	if err != nil {
 		return err
