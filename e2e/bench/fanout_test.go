@@ -57,6 +57,7 @@ func BenchmarkFanOut(b *testing.B) {
 		b.Run(store, func(b *testing.B) {
 			f := startFanOut(b, store)
 			report(b, float64(*watcherCount)/importWatchers(b, f.node, *watcherCount).Seconds(), "imports/s")
+			defer profile(b, f.node)()
 			start := time.Now()
 			f.publishes = append(f.publishes, publish(b, f.node, topic, 1))
 			if *killHalfway {

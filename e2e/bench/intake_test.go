@@ -115,7 +115,7 @@ func BenchmarkBlockingReply(b *testing.B) {
 	reportLatency(b, "base", latencies(startEmptyServer(b, measuredCore)))
 }
 
-// profile takes two seconds of the node's CPU profile if -profiles asks for it. What it returns waits for that.
+// profile takes four seconds of the node's CPU profile if -profiles asks for it. What it returns waits for that.
 func profile(b *testing.B, node *harness.Node) (wait func()) {
 	if *profiles == "" {
 		return func() {}
@@ -123,8 +123,8 @@ func profile(b *testing.B, node *harness.Node) (wait func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		path := filepath.Join(*profiles, b.Name()+".pprof")
-		if err := os.WriteFile(path, []byte(node.Get("/debug/pprof/profile?seconds=2")), 0o600); err != nil {
+		path := filepath.Join(*profiles, strings.ReplaceAll(b.Name(), "/", "-")+".pprof")
+		if err := os.WriteFile(path, []byte(node.Get("/debug/pprof/profile?seconds=4")), 0o600); err != nil {
 			b.Error(err)
 		}
 	}()
