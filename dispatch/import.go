@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	importRun  = 16 << 20 // bytes sorted together, so that a file in random order still writes few pages
-	importPage = 2048     // rows in a transaction, for which a critical write may have to wait
-	rowBytes   = 160      // a Watcher's size, short of its text
+	importRun     = 16 << 20 // bytes sorted together, so that a file in random order still writes few pages
+	importPage    = 2048     // rows in a transaction, for which a critical write may have to wait
+	importWriters = 3        // on PostgreSQL
+	rowBytes      = 160      // a Watcher's size, short of its text
 )
 
 // RowError is a watcher that an import refused.
@@ -123,17 +124,21 @@ func sortRun(run []*Watcher) []*Watcher {
 	return run
 }
 
+// stageRun writes pages side by side where the database can. No two of them hold the same watcher.
 func (d *Dispatcher) stageRun(ctx context.Context, revision int64, run []*Watcher) error {
-	for page := range slices.Chunk(run, importPage) {
-		err := d.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
-			if err := touchImport(ctx, tx, revision, nil); err != nil {
-				return err
-			}
-			return insertWatchers(ctx, tx, revision, page)
-		})
-		if err != nil {
-			return err
-		}
+	pages, ctx := errgroup.WithContext(ctx)
+	if pages.SetLimit(1); d.db.Shared() {
+		pages.SetLimit(importWriters)
 	}
-	return nil
+	for page := range slices.Chunk(run, importPage) {
+		pages.Go(func() error {
+			return d.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
+				if err := insertWatchers(ctx, tx, revision, page); err != nil {
+					return err
+				}
+				return touchImport(ctx, tx, revision, nil) // last, since it locks a row that every page needs
+			})
+		})
+	}
+	return pages.Wait()
 }
