@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	proxied = flag.Int("proxied", 150_000, "requests measured through Envoy in each mode")
+	proxied = flag.Int("proxied", 300_000, "requests measured through Envoy in each mode")
 
 	peerAddress = flag.String("peer", "", "loopback `address` of a running envoy.service.ratelimit.v3 server, "+
 		"set to allow a key 50 requests in 1 s and 250 in 10 s")
@@ -25,24 +25,32 @@ var (
 	peerDescriptors = flag.String("peer-descriptors", "key", "a descriptor is sent under each of these `names`, with the API key as its value")
 )
 
-// proxy measures one saturated Envoy worker on its own core. The server shares the other with the client and upstream.
+// proxy compares modes of one saturated Envoy worker on its own core. The server shares the other with the client
+// and upstream. What a mode adds is a small difference of large figures, which the machine's drift would swamp, so
+// the modes take many short turns.
 type proxy struct {
 	node     *harness.Node // generates configurations; it need not run
 	upstream string
-	bare     proxyCost // with no filter
+	modes    []*mode // the first has no filter
 }
 
-type proxyCost struct {
-	envoy, server float64 // microseconds a request
-	perSecond     float64
-	latencies     load.Latencies // at 2,000 requests a second
+type mode struct {
+	name       string
+	envoy      *harness.Envoy
+	serverPIDs []int
+	counted    func(requests int) // checks that the server saw them all
+
+	inEnvoy, inServer, perSecond float64 // means of the turns; CPU in microseconds a request
+	latencies                    load.Latencies
 }
+
+const turns = 30
 
 func newProxy(b *testing.B) *proxy {
 	pinDriver(b)
 	p := &proxy{node: harness.NewNode(b), upstream: harness.StartUpstream(b)}
 	p.node.Configure(load.StandardRules)
-	p.bare = p.run(b, p.bareConfig(), nil)
+	p.add(b, "no-filter", p.bareConfig(), nil)
 	return p
 }
 
@@ -52,71 +60,96 @@ func (p *proxy) bareConfig() *harness.EnvoyConfig {
 	return config
 }
 
-func (p *proxy) run(b *testing.B, config *harness.EnvoyConfig, serverPIDs []int) proxyCost {
+func (p *proxy) add(b *testing.B, name string, config *harness.EnvoyConfig, serverPIDs []int) *mode {
 	config.Prefix = harness.OnCore(b, measuredCore)
-	envoy := config.Start()
-	traffic := load.HTTP{Address: envoy.Address, Connections: 64, Request: load.Requests(load.Standard(*keyCount))}
-	send := func(count int) cost {
-		spent := measure(b, []int{envoy.PID()}, func() (load.Result, error) { return traffic.Run(b.Context(), count) })
-		require.Equal(b, count, spent.Statuses[http.StatusOK]+spent.Statuses[http.StatusTooManyRequests], spent.Statuses)
-		return spent
-	}
-	send(*proxied / 10)
-	var inEnvoy cost
-	inServer := measure(b, serverPIDs, func() (load.Result, error) {
-		inEnvoy = send(*proxied)
-		return inEnvoy.Result, nil
-	})
-	traffic.Rate, traffic.Connections = 2000, 4
-	return proxyCost{inEnvoy.cpu, inServer.cpu, inEnvoy.PerSecond(), send(*proxied / 30).Latencies}
+	m := &mode{name: name, envoy: config.Start(), serverPIDs: serverPIDs, counted: func(int) {}}
+	p.modes = append(p.modes, m)
+	return m
 }
 
-// ratewatch measures a new node that has seen every key, behind a configuration with these arguments and edits.
-func (p *proxy) ratewatch(b *testing.B, edit func(*harness.EnvoyConfig), args ...string) proxyCost {
+// addRatewatch adds a new node that has seen every key, behind a configuration with these arguments and edits.
+func (p *proxy) addRatewatch(b *testing.B, name string, edit func(*harness.EnvoyConfig), args ...string) {
 	node := startNode(b, driverCore, load.StandardRules)
-	defer node.Kill()
 	serverOf(node).showEachKey(b, node.Record("--intake", "access-log"))
 	config := node.EnvoyConfig(p.upstream, args...)
 	edit(config)
-	spent := p.run(b, config, []int{node.PID()})
-	node.AwaitRequests(*keyCount + *proxied/10 + *proxied + *proxied/30)
-	return spent
+	p.add(b, name, config, []int{node.PID()}).counted = func(requests int) { node.AwaitRequests(*keyCount + requests) }
 }
 
 func asGenerated(*harness.EnvoyConfig) {}
 
-// total is what a user pays for a request: the CPU added to Envoy, and the server's.
-func (p *proxy) total(c proxyCost) float64 { return c.envoy - p.bare.envoy + c.server }
-
-func (p *proxy) report(b *testing.B, c proxyCost) {
-	report(b, c.envoy-p.bare.envoy, "added-µs/req")
-	report(b, c.server, "server-µs/req")
-	report(b, p.total(c), "total-µs/req")
-	report(b, c.perSecond, "req/s")
-	reportLatency(b, "request", c.latencies)
+func (m *mode) send(b *testing.B, traffic load.HTTP, count int) (inEnvoy, inServer cost) {
+	traffic.Address = m.envoy.Address
+	inServer = measure(b, m.serverPIDs, func() (load.Result, error) {
+		inEnvoy = measure(b, []int{m.envoy.PID()}, func() (load.Result, error) { return traffic.Run(b.Context(), count) })
+		return inEnvoy.Result, nil
+	})
+	require.Equal(b, count, inEnvoy.Statuses[http.StatusOK]+inEnvoy.Statuses[http.StatusTooManyRequests], inEnvoy.Statuses)
+	return inEnvoy, inServer
 }
 
-// What each mode adds to a request through real Envoy.
+// run measures every mode, and then each one's latency at 2,000 requests a second.
+func (p *proxy) run(b *testing.B) {
+	each, traffic := *proxied/turns, load.HTTP{Connections: 64, Request: load.Requests(load.Standard(*keyCount))}
+	for turn := range turns + 1 {
+		for _, m := range p.modes {
+			if inEnvoy, inServer := m.send(b, traffic, each); turn > 0 { // the first warms up
+				m.inEnvoy += inEnvoy.cpu / turns
+				m.inServer += inServer.cpu / turns
+				m.perSecond += inEnvoy.PerSecond() / turns
+			}
+		}
+	}
+	traffic.Rate, traffic.Connections = 2000, 4
+	for _, m := range p.modes {
+		paced, _ := m.send(b, traffic, each/2)
+		m.latencies = paced.Latencies
+		m.counted(each*(turns+1) + each/2)
+	}
+}
+
+// total is what a user pays for a request: the CPU added to Envoy, and the server's.
+func (p *proxy) total(m *mode) float64 { return m.inEnvoy - p.modes[0].inEnvoy + m.inServer }
+
+// report gives each mode's figures, and its total as a ratio to a base's.
+func (p *proxy) report(b *testing.B, base *mode) {
+	for _, m := range p.modes {
+		b.Run(m.name, func(b *testing.B) {
+			report(b, m.inEnvoy, "envoy-µs/req")
+			report(b, m.inEnvoy-p.modes[0].inEnvoy, "added-µs/req")
+			report(b, m.inServer, "server-µs/req")
+			reportRatio(b, p.total(m), p.total(base), "total-µs/req")
+			report(b, m.perSecond, "req/s")
+			reportLatency(b, "request", m.latencies)
+		})
+	}
+}
+
+// What each mode adds to a request through real Envoy, against the empty server or else a -peer.
+// Targets against the fastest peer: a ratio of 0.85 through ext_proc and 0.167 through the access log.
 func BenchmarkThroughEnvoy(b *testing.B) {
+	var peer server
+	if *peerAddress != "" {
+		peer = findPeer(b, driverCore)
+	}
 	p := newProxy(b)
-	b.Run("no-filter", func(b *testing.B) {
-		report(b, p.bare.envoy, "envoy-µs/req")
-		report(b, p.bare.perSecond, "req/s")
-		reportLatency(b, "request", p.bare.latencies)
-	})
-	b.Run("ext-proc", func(b *testing.B) { p.report(b, p.ratewatch(b, asGenerated)) })
-	b.Run("ext-proc-lean", func(b *testing.B) { p.report(b, p.ratewatch(b, asGenerated, "--lean")) })
-	b.Run("ext-proc-status", func(b *testing.B) { p.report(b, p.ratewatch(b, asGenerated, "--status")) })
-	b.Run("blocking", func(b *testing.B) {
-		p.report(b, p.ratewatch(b, func(c *harness.EnvoyConfig) { c.Filter().Set("observability_mode", "false") }))
-	})
-	b.Run("access-log", func(b *testing.B) { p.report(b, p.ratewatch(b, asGenerated, "--intake", "access-log")) })
-	b.Run("empty-server", func(b *testing.B) {
+	p.addRatewatch(b, "ext-proc", asGenerated)
+	p.addRatewatch(b, "ext-proc-lean", asGenerated, "--lean")
+	p.addRatewatch(b, "ext-proc-status", asGenerated, "--status")
+	p.addRatewatch(b, "blocking", func(c *harness.EnvoyConfig) { c.Filter().Set("observability_mode", "false") })
+	p.addRatewatch(b, "access-log", asGenerated, "--intake", "access-log")
+	var base *mode
+	if *peerAddress != "" {
+		peer.showEachKey(b, askPeer(p.bareConfig()).Record(load.WithKey))
+		base = p.add(b, "peer", askPeer(p.bareConfig()), peer.pids)
+	} else {
 		empty, config := startEmptyServer(b, driverCore), p.node.EnvoyConfig(p.upstream)
 		config.SendTo(empty.address)
 		config.Cluster().Set("circuit_breakers.thresholds", "[{max_requests: 1000000, max_pending_requests: 1000000}]")
-		p.report(b, p.run(b, config, empty.pids))
-	})
+		base = p.add(b, "empty-server", config, empty.pids)
+	}
+	p.run(b)
+	p.report(b, base)
 }
 
 // findPeer reads the flags, and moves the peer to a core for the length of the benchmark.
@@ -175,22 +208,6 @@ func BenchmarkPeerDirect(b *testing.B) {
 			report(b, base.cpu/spent.cpu, "speedup")
 			reportMemory(b, spent.peak)
 			report(b, float64(base.peak)/1e6, "base-peak-MB")
-		})
-	}
-}
-
-// The same through real Envoy. Targets against the fastest: a ratio of 0.85 through ext_proc and 0.167 through the access log.
-func BenchmarkPeerThroughEnvoy(b *testing.B) {
-	peer := findPeer(b, driverCore)
-	p := newProxy(b)
-	peer.showEachKey(b, askPeer(p.bareConfig()).Record(load.WithKey))
-	base := p.run(b, askPeer(p.bareConfig()), peer.pids)
-	b.Run("peer", func(b *testing.B) { p.report(b, base) })
-	for name, args := range map[string][]string{"ext-proc": nil, "ext-proc-lean": {"--lean"}, "access-log": {"--intake", "access-log"}} {
-		b.Run(name, func(b *testing.B) {
-			spent := p.ratewatch(b, asGenerated, args...)
-			p.report(b, spent)
-			report(b, p.total(spent)/p.total(base), "ratio")
 		})
 	}
 }
