@@ -27,7 +27,7 @@ type janitor struct {
 }
 
 func (j *janitor) step(ctx context.Context) (time.Duration, error) {
-	retention := j.setup.Load().retention()
+	retention := j.setup.Load().RetentionInForce()
 	for _, chore := range []func(context.Context, time.Duration) (more bool, err error){j.endSilence, j.pruneEvents, j.endOrphans, j.sweepWatchers} {
 		if more, err := chore(ctx, retention); more || err != nil {
 			return pruneRest, err

@@ -127,7 +127,7 @@ func (s *Settings) Validate() error {
 		return strict.Errorf("max_backlog", "must not be negative")
 	}
 	for i, topic := range s.Topics {
-		if err := topic.validate(s.retention()); err != nil {
+		if err := topic.validate(s.RetentionInForce()); err != nil {
 			return strict.At("topics", i, err)
 		}
 	}
@@ -167,7 +167,10 @@ func (c *ChannelSettings) Validate() error {
 	return nil
 }
 
-func (s *Settings) retention() time.Duration { return cmp.Or(s.Retention.Std(), 7*24*time.Hour) }
+// RetentionInForce is Retention, or its default.
+func (s *Settings) RetentionInForce() time.Duration {
+	return cmp.Or(s.Retention.Std(), 7*24*time.Hour)
+}
 
 func (s *Settings) maxBacklog() int64 { return int64(cmp.Or(s.MaxBacklog, 1_000_000)) }
 

@@ -133,6 +133,6 @@ func (s *server) storeFailure() (why string, waiting int) {
 func ledgerSettings(ready *config.Ready) ledger.Settings {
 	return ledger.Settings{
 		Routing:   ledger.Routing{Notify: ready.Notify, ConsoleURL: strings.TrimSuffix(cmp.Or(ready.ConsoleURL, ready.AdminURL()), "/")},
-		Retention: cmp.Or(ready.Dispatch.Retention.Std(), 7*24*time.Hour),
+		Retention: ready.Dispatch.RetentionInForce(),
 	}
 }
