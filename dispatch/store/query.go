@@ -15,6 +15,9 @@ import (
 	"github.com/pressly/goose/v3"
 )
 
+// Row is the row that a result has reached.
+type Row = *sql.Rows
+
 // Querier reads, inside a transaction or outside one. A query's text is cached, so values belong in its arguments.
 type Querier interface {
 	// Each calls row for every row of the result. Row must not run another query.
