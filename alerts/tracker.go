@@ -171,7 +171,7 @@ func (t *Tracker) step(changes []Change, due *schedule, now int64) []Change {
 
 // Settle ends a change. stored is the store's latest alert for the key: the change itself if it was
 // written, what another node wrote if it was not, or nil if the store has none.
-func (t *Tracker) Settle(change *Change, stored *Alert) {
+func (t *Tracker) Settle(change *Change, stored *Alert, now int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.episodes[change.Key()]
@@ -185,6 +185,7 @@ func (t *Tracker) Settle(change *Change, stored *Alert) {
 	default:
 		e.follow(stored, stored == &change.Alert)
 	}
+	e.rewind(now)
 	t.plan(e)
 }
 
@@ -216,7 +217,7 @@ func (t *Tracker) Advance(now int64, visit func(*Change)) {
 			var buffer [1]Change
 			for _, change := range t.Take(buffer[:0], critical, due, 1) {
 				visit(&change)
-				t.Settle(&change, &change.Alert)
+				t.Settle(&change, &change.Alert, now)
 			}
 		}
 	}
@@ -236,7 +237,7 @@ func (t *Tracker) NextDue() int64 {
 }
 
 // Adopt follows an open alert from the store, unless it is already followed or the cap is reached.
-func (t *Tracker) Adopt(stored *Alert) {
+func (t *Tracker) Adopt(stored *Alert, now int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.episodes[stored.Key()] != nil {
@@ -244,6 +245,7 @@ func (t *Tracker) Adopt(stored *Alert) {
 	}
 	if e := t.add(stored.Key(), stored.Check); e != nil {
 		e.Alert = *stored
+		e.rewind(now)
 		t.plan(e)
 	}
 }
@@ -267,12 +269,18 @@ func (t *Tracker) Retune(current func(*rules.Check) *rules.Check) {
 		}
 	}
 	if replan {
-		planned := slices.Concat(t.critical, t.others)
-		t.critical, t.others = nil, nil
-		for _, e := range planned {
+		for _, e := range t.episodes {
 			e.unstored = true // so that its row follows its rule
-			t.plan(e)
 		}
+		t.replan()
+	}
+}
+
+func (t *Tracker) replan() {
+	planned := slices.Concat(t.critical, t.others)
+	t.critical, t.others = nil, nil
+	for _, e := range planned {
+		t.plan(e)
 	}
 }
 

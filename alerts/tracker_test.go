@@ -199,7 +199,7 @@ func TestAFiringWaitsForTheStoreHoweverLongItTakes(t *testing.T) {
 	s.burst(0, 4)
 	firing := s.takeOne(0, alerts.Fired)
 	require.Empty(t, s.Take(nil, false, at(1000), 10), "one change at a time")
-	s.Settle(firing, &firing.Alert)
+	s.Settle(firing, &firing.Alert, at(1000))
 	s.takeOne(1000, alerts.Resolved)
 }
 
@@ -215,7 +215,7 @@ func TestABreachThatCrossesWithAResolveIsNotLost(t *testing.T) {
 	resolve = s.takeOne(22, alerts.Resolved)
 	require.False(t, s.Withdraw(resolve, at(22), false))
 	s.observe(21.99, 4, rules.Request{Key: 1})
-	s.Settle(resolve, &resolve.Alert)
+	s.Settle(resolve, &resolve.Alert, at(22))
 	require.EqualValues(t, 1, s.takeOne(22, alerts.Fired).Version)
 }
 
@@ -225,7 +225,7 @@ func TestANodeFollowsTheAlertThatAnotherStoredFirst(t *testing.T) {
 	stored := first.takeOne(0, alerts.Fired).Alert
 	stored.ID = 7
 	second.burst(0.5, 4)
-	second.Settle(second.takeOne(0.5, alerts.Fired), &stored)
+	second.Settle(second.takeOne(0.5, alerts.Fired), &stored, at(0.5))
 	require.Equal(t, []string{"recovered@11.5"}, second.until(100))
 	require.Equal(t, []int64{7, at(0)}, []int64{second.last.ID, second.last.StartedAt})
 }
@@ -263,4 +263,18 @@ func TestEpisodesMatchTheirDefinition(t *testing.T) {
 		}
 		require.Equal(t, want, s.until(1000))
 	})
+}
+
+func TestAnAlertThatWasStoredBeforeTheClockSteppedBackEndsInItsOwnTime(t *testing.T) {
+	before, adopter, follower := tell(t, 0, burst), tell(t, 0, burst), tell(t, 0, burst)
+	before.burst(3600, 4)
+	stored := before.takeOne(3600, alerts.Fired).Alert
+
+	adopter.Adopt(&stored, at(0))
+	follower.burst(0, 4)
+	follower.Settle(follower.takeOne(0, alerts.Fired), &stored, at(0))
+	for _, s := range []*story{adopter, follower} {
+		require.Equal(t, []string{"recovered@11"}, s.until(100))
+		require.Equal(t, at(0), s.last.StartedAt)
+	}
 }

@@ -92,27 +92,6 @@ func (e *Engine) load(file File) {
 // FileRules gives the set for a request that brings no rules of its own.
 func (e *Engine) FileRules() *Set { return e.loaded.Load().set }
 
-// stepsInWindow is how many times longer than a clock's step a window must be for its counts to survive it.
-const stepsInWindow = 20
-
-// SetOffset sets how far the fleet's clock is ahead of this machine's. Counts that were dated by a clock that
-// was far off could add up to a false breach, so it forgets those, and reports whether it did.
-func (e *Engine) SetOffset(offset time.Duration) (forgot bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	step := min((offset - time.Duration(e.offset.Swap(int64(offset)))).Abs(), maxWindow)
-	for _, table := range e.tables {
-		forgot = table.Forget(stepsInWindow*int64(step)) || forgot
-	}
-	if forgot {
-		e.load(e.loaded.Load().file)
-	}
-	return forgot
-}
-
-// Clock turns a time on this machine into the engine's time, which readings and every other method use.
-func (e *Engine) Clock(local int64) int64 { return local + e.offset.Load() }
-
 // table expects the lock.
 func (e *Engine) table(per Dimension) *counters.Table {
 	if e.tables[uint8(per)] == nil {
@@ -142,14 +121,14 @@ const sweepEvery = int64(10 * time.Second)
 func (e *Engine) Tick(now int64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.startedAt = cmp.Or(e.startedAt, now)
+	e.startedAt = min(cmp.Or(e.startedAt, now), now)
 	e.expireRoutes(now)
 	limits := e.loaded.Load().limits()
 	for _, l := range limits {
 		l.activity.expire(now - int64(l.rule.Window))
 		l.survey.since.CompareAndSwap(0, now)
 	}
-	if now-e.sweptAt < sweepEvery {
+	if e.sweptAt <= now && now < e.sweptAt+sweepEvery {
 		return
 	}
 	e.sweptAt = now

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ratewatch/ratewatch/counters"
 )
@@ -59,6 +60,8 @@ type flusher struct {
 	waiting [][]change // taken from changes and not yet exchanged
 	doubts  []doubt    // oldest first
 	merging merging
+	// forgot says that counts were forgotten, so the failures in doubts would be weighed against too few requests.
+	forgot atomic.Bool
 
 	// writing is held from reading a share to storing it, so that an older share never replaces a newer.
 	writing sync.Mutex

@@ -31,6 +31,9 @@ func (e *Engine) judgeRatio(m *meter, merged *merging, o *observation) {
 // counts. It weighs the failures known then against the requests known now. Call it after each Flush.
 func (e *Engine) Confirm(ctx context.Context, now, through int64) error {
 	f := &e.flusher
+	if f.forgot.Swap(false) {
+		f.doubts = nil
+	}
 	for i := len(f.doubts) - 1; i >= 0 && f.doubts[i].since == 0; i-- {
 		f.doubts[i].since = now
 	}
@@ -44,10 +47,6 @@ func (e *Engine) Confirm(ctx context.Context, now, through int64) error {
 	f.doubts = slices.Delete(f.doubts, 0, ripe)
 	return nil
 }
-
-// DropDoubts is for when counts were forgotten: the failures that await Confirm would be weighed against too few
-// requests. It is for Flush's goroutine.
-func (e *Engine) DropDoubts() { e.flusher.doubts = nil }
 
 // Open is a subject with an open alert.
 type Open struct {
@@ -89,6 +88,9 @@ func (e *Engine) rejudge(ctx context.Context, doubts []doubt) error {
 		}
 		for i, d := range batch {
 			if merged.load(d.meter.measure, &trips[i]); d.failing != nil {
+				if e.flusher.forgot.Load() {
+					return nil
+				}
 				merged.failing = append(merged.failing[:0], *d.failing)
 			}
 			e.judgeTotal(d.meter, merged.at(merged.latest), d.observation, true)

@@ -169,8 +169,7 @@ func TestFailuresAreNotWeighedAgainstCountsThatStartedAfresh(t *testing.T) {
 		nodes[0].Observe(&rules.Request{Time: start, Stage: rules.Whole, Key: 9, Status: 500})
 	}
 	flush(nodes)
-	require.True(t, nodes[0].SetOffset(-5*time.Second))
-	nodes[0].DropDoubts()
+	require.True(t, nodes[0].Forget(nodes[0].SetOffset(-5*time.Second)))
 	for range 30 {
 		nodes[0].Observe(&rules.Request{Time: start + 10*second, Stage: rules.Whole, Key: 9, Status: 200})
 	}
@@ -211,9 +210,9 @@ func TestRejudgeSeesABreachOnAnotherNode(t *testing.T) {
 
 func TestAStepOfTheClockForgetsOnlyWindowsThatItCouldFalsify(t *testing.T) {
 	n := newNode(t, "[{name: short, window: 10s, threshold: 3}, {name: long, window: 1h, threshold: 3}]", nil)
-	require.False(t, n.SetOffset(time.Millisecond))
+	require.False(t, n.Forget(n.SetOffset(time.Millisecond)))
 	n.send(3, rules.Request{Key: 9})
-	require.True(t, n.SetOffset(3*time.Second))
+	require.True(t, n.Forget(n.SetOffset(3*time.Second)))
 	require.Equal(t, []string{"long key 9"}, n.send(1, rules.Request{Key: 9}))
 	require.Equal(t, start+3*second, n.readings[0].Time)
 }

@@ -57,6 +57,11 @@ func (e *Engine) Rules() []RuleInfo {
 	return infos
 }
 
+// HasCounted reports whether any rule in force has counted a request.
+func (e *Engine) HasCounted() bool {
+	return slices.ContainsFunc(e.loaded.Load().limits(), func(l *limit) bool { return l.activity.matched.Load() })
+}
+
 // Usage is where a subject stands against a rule now.
 type Usage struct {
 	RuleID    string  `json:"rule_id"`

@@ -132,7 +132,7 @@ func (e *Engine) expireRoutes(now int64) {
 	next := *e.loaded.Load()
 	next.routes = maps.Clone(next.routes)
 	maps.DeleteFunc(next.routes, func(_ routeKey, rules *routeRules) bool {
-		if rules.use.recent.Swap(false) {
+		if rules.use.recent.Swap(false) || rules.use.last.Load() > now {
 			rules.use.last.Store(now)
 		}
 		keep := routeIdle

@@ -78,18 +78,11 @@ func (f *fleetLink) flush(ctx context.Context) {
 
 // readClock also notes when the store does not answer.
 func (f *fleetLink) readClock(ctx context.Context) bool {
-	before := f.store.Offset()
 	if err := f.store.ReadClock(ctx); err != nil {
 		f.flushError.Store(&err)
 		return false
 	}
-	if offset := f.store.Offset(); offset != before && f.engine.SetOffset(offset) {
-		f.engine.DropDoubts()
-		f.blind() // even an idle node follows alerts
-		if f.intake.Stats().Requests > 0 {
-			f.log.Warn("the clock moved against the fleet's, so short windows start afresh", "offset", offset)
-		}
-	}
+	f.followFleetClock(f.store.Offset())
 	return true
 }
 

@@ -46,6 +46,7 @@ type server struct {
 	fleet    *fleetLink // nil on one node
 	writer   string     // this node's name for its counts in the fleet
 
+	clock  wallClock
 	sight  sight
 	health health
 }

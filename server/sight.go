@@ -19,13 +19,16 @@ type sight struct {
 }
 
 // blind notes that counts were lost just now.
-func (s *server) blind() {
+func (s *server) blind() { s.blindAt(s.now()) }
+
+func (s *server) blindAt(now int64) {
 	s.sight.mu.Lock()
 	defer s.sight.mu.Unlock()
-	s.sight.blindAt = s.now()
+	s.sight.blindAt = now
 }
 
 func (s *server) look() alerts.Sight {
+	s.watchClock()
 	seen := alerts.Sight{NoEnvoy: !s.intake.Connected()}
 	if s.fleet != nil {
 		seen.CutOff, seen.NoEnvoy = s.fleet.failure() != "", seen.NoEnvoy && !s.fleet.envoyElsewhere.Load()

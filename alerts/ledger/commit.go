@@ -141,7 +141,8 @@ func (w *writer) commit(ctx context.Context, batch []*waiting) ([]*waiting, erro
 	}); err != nil {
 		return batch, err
 	}
-	w.lane.movedAt.Store(w.now())
+	now := w.now()
+	w.lane.movedAt.Store(now)
 	batch = batch[:0]
 	for _, r := range rows {
 		if !r.settled {
@@ -153,7 +154,7 @@ func (w *writer) commit(ctx context.Context, batch []*waiting) ([]*waiting, erro
 			w.announce(ctx, r.waiting)
 		}
 		r.logged.Store(true)
-		w.Tracker.Settle(&r.Change, r.stored)
+		w.Tracker.Settle(&r.Change, r.stored, now)
 	}
 	return batch, nil
 }

@@ -204,3 +204,15 @@ func TestTheBookShowsAnOpenAlertsLatestCount(t *testing.T) {
 		require.ErrorIs(t, err, dispatch.ErrNotFound)
 	})
 }
+
+func TestAnAlertThatEndedBeforeTheClockSteppedBackHidesNoNewOne(t *testing.T) {
+	eachStore(t, func(t *testing.T, w *world) {
+		ahead := w.prepare(w.db, brief)
+		ahead.Engine.SetOffset(time.Hour)
+		ahead.run().breach(1)
+		w.messages(1, resolved)
+		ahead.stop()
+		w.start(brief).breach(1)
+		w.messages(2, resolved)
+	})
+}

@@ -84,10 +84,11 @@ type latest struct {
 	body                     []byte
 }
 
-func readLatest(ctx context.Context, tx *store.Tx, rows []row) (map[alerts.Key]latest, error) {
-	subjects, since := make([]int64, len(rows)), stillOpen
+// readLatest leaves out, for a firing, the alerts that ended before the clock stepped back. They would seem to cover it.
+func readLatest(ctx context.Context, tx *store.Tx, rows []row, now int64) (map[alerts.Key]latest, error) {
+	subjects, since, firing := make([]int64, len(rows)), stillOpen, make(map[alerts.Key]bool, len(rows))
 	for i, r := range rows {
-		subjects[i], since = int64(r.SubjectID.Hi), min(since, r.BreachedAt)
+		subjects[i], since, firing[r.Key()] = int64(r.SubjectID.Hi), min(since, r.BreachedAt), r.Kind == alerts.Fired
 	}
 	found := make(map[alerts.Key]latest)
 	err := tx.Each(ctx, `SELECT subject_hi, subject_lo, check_id, id, revision, resolved_at, body FROM alerts
@@ -95,7 +96,8 @@ func readLatest(ctx context.Context, tx *store.Tx, rows []row) (map[alerts.Key]l
 		var hi, lo, check int64
 		var l latest
 		err := result.Scan(&hi, &lo, &check, &l.id, &l.revision, &l.resolvedAt, &l.body)
-		if key := keyOf(check, hi, lo); l.resolvedAt > found[key].resolvedAt {
+		key, future := keyOf(check, hi, lo), l.resolvedAt != stillOpen && l.resolvedAt > now+int64(time.Second)
+		if l.resolvedAt > found[key].resolvedAt && (!future || !firing[key]) {
 			found[key] = l
 		}
 		return err
@@ -132,7 +134,7 @@ func (r *row) again() *waiting {
 // write stores the changes that still stand, and gives their events. A row that loses a race with another
 // node stays unsettled, and is weighed again next time.
 func (l *Ledger) write(ctx context.Context, tx *store.Tx, rows []row) ([]dispatch.Event, error) {
-	found, err := readLatest(ctx, tx, rows)
+	found, err := readLatest(ctx, tx, rows, l.now())
 	if err != nil {
 		return nil, err
 	}

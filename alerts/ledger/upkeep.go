@@ -66,7 +66,7 @@ func (k *keeper) adopt(ctx context.Context) error {
 		}
 		for _, alert := range stored {
 			if alert.ResolvedAt == 0 {
-				k.Tracker.Adopt(alert)
+				k.Tracker.Adopt(alert, k.now())
 			}
 		}
 	}
