@@ -10,7 +10,7 @@ import (
 
 // episode is an alert in memory, or a breach that is waiting out its rule's `for`.
 type episode struct {
-	Alert
+	Alert       // with the check of its latest breach
 	standing    *standing
 	breachUntil int64 // when the count falls to the threshold if no more requests come
 	readAt      int64 // of the latest reading
@@ -36,7 +36,7 @@ const (
 
 // begin starts the episode afresh at a breach.
 func (e *episode) begin(r *rules.Reading) {
-	e.Alert = Alert{Subject: r.Subject.Clone(), SubjectID: r.SubjectID, StartedAt: r.Time}
+	e.Alert = Alert{Check: r.Check, Subject: r.Subject.Clone(), SubjectID: r.SubjectID, StartedAt: r.Time}
 	e.recent, e.breachUntil = Point{}, 0
 }
 
@@ -58,6 +58,7 @@ func (e *episode) read(r *rules.Reading) {
 		return
 	}
 	e.BreachedAt, e.Count, e.Threshold, e.Failing, e.Total = max(e.BreachedAt, r.Time), r.Count, r.Threshold, r.Failing, r.Total
+	e.Check = r.Check
 	if e.Version == 0 && (e.Shape == nil && e.RequestID == "" || r.Check.For > 0) {
 		e.Shape, e.Trace = r.Shape(), r.Trace
 		e.RequestID = strings.Clone(strings.ToValidUTF8(r.RequestID[:min(len(r.RequestID), maxRequestID)], ""))
@@ -173,6 +174,7 @@ func (e *episode) follow(stored *Alert, ours bool) {
 		e.History = slices.DeleteFunc(slices.Clone(stored.History), func(p Point) bool { return e.recent.Count > 0 && p.Time >= e.recent.Time })
 	}
 	if stored.BreachedAt > e.BreachedAt {
+		e.Check = stored.Check
 		e.BreachedAt, e.Count, e.Threshold, e.Failing, e.Total = stored.BreachedAt, stored.Count, stored.Threshold, stored.Failing, stored.Total
 	}
 }

@@ -300,7 +300,6 @@ func (t *Tracker) Open() []rules.Open {
 	open := make([]rules.Open, 0, len(t.episodes))
 	for _, e := range t.episodes {
 		open = append(open, e.Open())
-		open[len(open)-1].Check = e.standing.check
 	}
 	return open
 }

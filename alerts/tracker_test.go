@@ -51,12 +51,49 @@ func TestAHigherLimitOrAnExemptionAppliesToAnOpenAlert(t *testing.T) {
 		s.burst(0, 9)
 		s.until(20)
 		s.load("[{name: r, window: 100s, cooldown: 10s, " + change + "}]")
-		reliefs, err := s.engine.Relieve(t.Context(), s.Open())
-		require.NoError(t, err)
-		for _, relief := range reliefs {
-			s.Relieve(relief, at(20))
-		}
+		s.relieve(t, 20)
 		require.Equal(t, []string{"fired@0", want}, s.until(200), change)
+	}
+}
+
+func (s *story) relieve(t *testing.T, seconds float64) {
+	reliefs, err := s.engine.Relieve(t.Context(), s.Open())
+	require.NoError(t, err)
+	for _, relief := range reliefs {
+		s.Relieve(relief, at(seconds))
+	}
+}
+
+func TestANewWindowsEmptyCountsRelieveNothingHoweverOftenTheyAreAsked(t *testing.T) {
+	s := tell(t, 0, "[{name: r, window: 100s, cooldown: 10s, threshold: 3}]")
+	s.burst(0, 9)
+	s.until(20)
+	s.load("[{name: r, window: 200s, cooldown: 10s, threshold: 4}]")
+	s.relieve(t, 20)
+	require.Equal(t, []string{"fired@0", "recovered@110"}, s.until(200))
+}
+
+func TestAHigherLimitFromEnvoyAppliesOnceNoStricterOneIsInUse(t *testing.T) {
+	for _, c := range []struct {
+		strictRoute, looseRoute string
+		want                    string
+	}{{"a", "a", "recovered@12"}, {"", "", "recovered@42"}, {"a", "b", "recovered@110"}} {
+		s := tell(t, 0, "[]")
+		use := func(route string, threshold int) *rules.Set {
+			set, err := s.engine.RouteRules(route, "", fmt.Sprintf("[{name: r, window: 100s, cooldown: 10s, scope: all, threshold: %d}]", threshold))
+			require.NoError(t, err)
+			return set
+		}
+		s.observe(0, 9, rules.Request{Key: 1, Rules: use(c.strictRoute, 3)})
+		for seconds, revision := 1.0, int64(0); seconds < 200; seconds++ {
+			s.until(seconds)
+			use(c.looseRoute, 9)
+			if s.engine.Tick(at(seconds)); revision != s.engine.Revision() {
+				revision = s.engine.Revision()
+				s.relieve(t, seconds)
+			}
+		}
+		require.Equal(t, []string{"fired@0", c.want}, s.heard, c)
 	}
 }
 

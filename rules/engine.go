@@ -41,6 +41,7 @@ type Engine struct {
 	sink        func(Reading)
 	fleet       counters.Fleet
 	offset      atomic.Int64
+	revision    atomic.Int64
 	loaded      atomic.Pointer[loaded]
 
 	mu         sync.Mutex
@@ -87,7 +88,11 @@ func (e *Engine) load(file File) {
 		next.routes[key] = e.compileRoute(next, key, old.use)
 	}
 	e.loaded.Store(next)
+	e.revision.Add(1)
 }
+
+// Revision rises when the rules in force change: at a Load, or at the Tick after Envoy's do.
+func (e *Engine) Revision() int64 { return e.revision.Load() }
 
 // FileRules gives the set for a request that brings no rules of its own.
 func (e *Engine) FileRules() *Set { return e.loaded.Load().set }

@@ -50,7 +50,7 @@ func (e *Engine) Confirm(ctx context.Context, now, through int64) error {
 
 // Open is a subject with an open alert.
 type Open struct {
-	Check     *Check
+	Check     *Check // as at its latest breach
 	Subject   Subject
 	SubjectID SubjectID
 	Threshold int64 // at its latest breach

@@ -39,8 +39,9 @@ type routeRules struct {
 }
 
 type use struct {
-	recent atomic.Bool // since the last tick; a flag spares requests the clock
-	last   atomic.Int64
+	recent   atomic.Bool // since the last tick; a flag spares requests the clock
+	last     atomic.Int64
+	replaced atomic.Bool // by a version that its route has been using instead
 }
 
 // RouteRules gives the set for a request that Envoy marked with a route name or rules, either of which
@@ -132,8 +133,8 @@ func (e *Engine) expireRoutes(now int64) {
 	next := *e.loaded.Load()
 	next.routes = maps.Clone(next.routes)
 	maps.DeleteFunc(next.routes, func(_ routeKey, rules *routeRules) bool {
-		if rules.use.recent.Swap(false) || rules.use.last.Load() > now {
-			rules.use.last.Store(now)
+		if (rules.use.recent.Swap(false) || rules.use.last.Load() > now) && rules.use.last.Swap(now) == 0 {
+			e.revision.Add(1)
 		}
 		keep := routeIdle
 		for _, l := range rules.own {
@@ -142,6 +143,26 @@ func (e *Engine) expireRoutes(now int64) {
 		return now-rules.use.last.Load() > keep
 	})
 	e.loaded.Store(&next)
+	if next.markReplaced() {
+		e.revision.Add(1)
+	}
+}
+
+// markReplaced reports whether any mark changed. Routes with no name cannot be told from versions of one route, so
+// theirs must be silent for longer.
+func (l *loaded) markReplaced() (changed bool) {
+	latest := map[string]int64{}
+	for key, rules := range l.routes {
+		if rules.err == nil {
+			latest[key.route] = max(latest[key.route], rules.use.last.Load())
+		}
+	}
+	latest[""] -= rollout
+	for key, rules := range l.routes {
+		replaced := rules.use.last.Load() < latest[key.route]
+		changed = rules.use.replaced.Swap(replaced) != replaced || changed
+	}
+	return changed
 }
 
 // Current gives today's version of a check, or nil if its rule was removed or regrouped. Envoy never says

@@ -65,13 +65,17 @@ func New(options Options, settings Settings) (*Ledger, error) {
 // Reload applies new settings, and the engine's new rules, to open alerts.
 func (l *Ledger) Reload(ctx context.Context, settings Settings) {
 	l.settings.Store(&settings)
-	open := l.Tracker.Open() // first, while they have the checks that they were judged by
 	l.retune()
-	// Without the fleet's counts, an alert only lasts as long as it would have under the old limit.
-	reliefs, _ := l.Engine.Relieve(ctx, open)
+	_ = l.relieve(ctx) // the keeper tries again
+}
+
+// relieve applies higher limits to open alerts.
+func (l *Ledger) relieve(ctx context.Context) error {
+	reliefs, err := l.Engine.Relieve(ctx, l.Tracker.Open())
 	for _, relief := range reliefs {
 		l.Tracker.Relieve(relief, l.now())
 	}
+	return err
 }
 
 func (l *Ledger) now() int64 { return l.Engine.Clock(time.Now().UnixNano()) }

@@ -216,3 +216,26 @@ func TestAnAlertThatEndedBeforeTheClockSteppedBackHidesNoNewOne(t *testing.T) {
 		w.messages(2, resolved)
 	})
 }
+
+func TestAThresholdRaisedWithoutAReloadAppliesToAnOpenAlert(t *testing.T) {
+	const raised = "[{name: r, window: 1h, threshold: 9, cooldown: 100ms}]"
+	eachStore(t, func(t *testing.T, w *world) {
+		first := w.start("[{name: r, window: 1h, threshold: 1, cooldown: 100ms}]")
+		first.breach(1)
+		w.messages(1, firing)
+		first.stop()
+		n := w.start(raised)
+		require.Equal(t, alerts.Recovered, reasonOf(t, w.messages(1, resolved)[0]))
+
+		fromEnvoy := func(text string) {
+			set, err := n.Engine.RouteRules("orders", "", text)
+			require.NoError(t, err)
+			n.send(2, rules.Request{Key: 2, Rules: set})
+			n.Engine.Tick(n.now())
+		}
+		fromEnvoy(strings.Replace(raised, "9", "1", 1))
+		w.messages(2, firing)
+		fromEnvoy(raised)
+		require.Equal(t, alerts.Recovered, reasonOf(t, w.messages(2, resolved)[1]))
+	})
+}

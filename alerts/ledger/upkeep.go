@@ -16,8 +16,9 @@ const page = 1000
 // keeper does the ledger's slow work on the store.
 type keeper struct {
 	*Ledger
-	db      *store.DB
-	adopted bool // every open alert, as a start needs
+	db         *store.DB
+	adopted    bool  // every open alert, as a start needs
+	relievedAt int64 // the engine's revision; zero when alerts have been adopted since
 }
 
 // repeat only waits out an outage, which the writers report.
@@ -36,7 +37,19 @@ func (k *keeper) repeat(ctx context.Context, every time.Duration, job func(conte
 	}
 }
 
-func (k *keeper) tidy(ctx context.Context) error { return errors.Join(k.adopt(ctx), k.prune(ctx)) }
+func (k *keeper) tidy(ctx context.Context) error {
+	return errors.Join(k.adopt(ctx), k.relieveIfRevised(ctx), k.prune(ctx))
+}
+
+// relieveIfRevised is for the changes of rules that come with no reload: from Envoy, or across a restart.
+func (k *keeper) relieveIfRevised(ctx context.Context) (err error) {
+	if revision := k.Engine.Revision(); revision != k.relievedAt {
+		if err = k.relieve(ctx); err == nil {
+			k.relievedAt = revision
+		}
+	}
+	return err
+}
 
 // adopt follows the alerts of an earlier run, and later those that a dead node left open.
 func (k *keeper) adopt(ctx context.Context) error {
@@ -67,6 +80,7 @@ func (k *keeper) adopt(ctx context.Context) error {
 		for _, alert := range stored {
 			if alert.ResolvedAt == 0 {
 				k.Tracker.Adopt(alert, k.now())
+				k.relievedAt = 0
 			}
 		}
 	}
