@@ -3,10 +3,12 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -79,6 +81,35 @@ func TestFleetLosesEachStoreInTurn(t *testing.T) {
 	withoutPostgres("frozen", database.Freeze, database.Thaw, outlast)
 	withoutPostgres("dead", database.Kill, database.Restart, 0)
 	require.Zero(t, tr.finish(t))
+}
+
+// The node has never reached Valkey, so only the database can say that it is there.
+func TestFleetJudgesNoRatioWithoutTheSuccessesOfANodeThatIsCutOff(t *testing.T) {
+	t.Parallel()
+	counters := testenv.StartValkey(t)
+	var parted atomic.Bool
+	parted.Store(true)
+	url := startRelay(t, counters.Addr, func([]byte) {
+		for parted.Load() && t.Context().Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}, func([]byte) {})
+	f := newFleet(t, url, testenv.Postgres(t), "rules: [{name: failing, window: 1h, threshold: 5, ratio: {over: 50%}}]")
+	cutOff := f.add()
+	cutOff.start()
+	f.awaitDegraded(1)
+	cutOff.take(20, "innocent")
+
+	f.counters = counters.URL
+	other := f.add()
+	other.start()
+	time.Sleep(3 * time.Second) // for each to have spoken to the database
+	for _, key := range []string{"innocent", "offender"} {
+		other.send(other.envoy, 6, keyed(key, "/status/503"), http.StatusServiceUnavailable)
+	}
+	time.Sleep(2 * time.Second)
+	parted.Store(false)
+	f.requireFired(keyAlert("failing", "offender", 6))
 }
 
 func TestFleetThroughAValkeyFailover(t *testing.T) {

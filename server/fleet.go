@@ -106,6 +106,9 @@ func (f *fleetLink) share(ctx context.Context) error {
 	if f.envoyElsewhere.Store(all.Envoy); all.Silent {
 		f.blind() // to that node's slice
 	}
+	if f.ledger.AnyCutOff() {
+		all.Through = 0
+	}
 	return f.engine.Confirm(ctx, f.now(), all.Through)
 }
 
@@ -123,7 +126,7 @@ func (f *fleetLink) finish(ctx context.Context) {
 		f.log.Warn("the last counts did not reach the fleet; the next start will send them")
 		return
 	}
-	_ = f.store.Leave(ctx) // failing that, the others stop waiting in a few seconds
+	_ = f.store.Leave(ctx) // failing that, the others stop waiting in a minute
 }
 
 // probe looks for lost counts, and tells the other consoles how this node is. Flush reports an outage.

@@ -35,6 +35,16 @@ func (l *Ledger) heardFor(while time.Duration) *contact {
 	return nil
 }
 
+// cutOffMark stands among a node's checks while it cannot reach the fleet's counts.
+const cutOffMark = 0
+
+// AnyCutOff reports whether some node has lately said that the fleet lacks its counts. Only the database can tell
+// such a node from a dead one.
+func (l *Ledger) AnyCutOff() bool {
+	heard := l.heardFor(0)
+	return heard != nil && heard.checks[cutOffMark]
+}
+
 // mayBeStale says that another node may know better than a recovery, and not yet have been able to say so.
 func (l *Ledger) mayBeStale(change *alerts.Change) bool {
 	return l.isSharedRecovery(change) &&
@@ -67,9 +77,12 @@ var seeCheck = store.Insert{
 	Into: "alert_checks (check_id, seen_at)", Row: "(?, {now})", Then: "ON CONFLICT (check_id) DO UPDATE SET seen_at = excluded.seen_at",
 }
 
-// beat tells the other nodes which rules this one has, and learns theirs.
+// beat tells the other nodes which rules this one has and whether it is cut off, and learns the same of them.
 func (k *keeper) beat(ctx context.Context) error {
 	var own []int64
+	if k.Sight().CutOff {
+		own = append(own, cutOffMark)
+	}
 	for _, rule := range k.Engine.Rules() {
 		for _, check := range rule.Checks {
 			if k.Engine.Current(check) != nil {

@@ -58,6 +58,17 @@ func TestADeadNodesAlertIsEndedByAnother(t *testing.T) {
 	require.Equal(t, 2, w.count("events"))
 }
 
+func TestTheOthersKnowOfANodeThatIsCutOffUntilItIsBack(t *testing.T) {
+	w := sharedWorld(t)
+	other, cutOff := w.start(brief), w.start(brief)
+	w.await("contact", func() bool { return other.heardFor(other.timing.regroup) != nil })
+	require.False(t, other.AnyCutOff())
+	cutOff.sight.Store(&alerts.Sight{CutOff: true})
+	w.await("the word", other.AnyCutOff)
+	cutOff.sight.Store(&alerts.Sight{})
+	w.await("its end", func() bool { return !other.AnyCutOff() })
+}
+
 func TestABreachThatWasHeldUpJoinsItsEpisodeAndALaterOneDoesNot(t *testing.T) {
 	w := sharedWorld(t)
 	at := time.Now().UnixNano()

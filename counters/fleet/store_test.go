@@ -196,7 +196,7 @@ func TestEachKindOfLossIsReportedOnce(t *testing.T) {
 		"one shard's": func() { command(t, server.Addr, "DEL", prefix+"canary:a:7") },
 		"the last moment's": func() {
 			a.beat(Pulse{Through: 1})
-			command(t, server.Addr, "DEL", pulseBoard)
+			command(t, server.Addr, "DEL", pulseBoard.key)
 			a.beat(Pulse{Through: 2})
 		},
 		"a restart": func() {
@@ -254,9 +254,13 @@ func TestANodeThatFallsSilentIsWaitedForAndThenForgotten(t *testing.T) {
 	a.beat(Pulse{Through: 7})
 	require.Equal(t, Pulse{Through: 7, Silent: true}, b.beat(Pulse{Through: 9}))
 
+	a.skew = -noteLife - time.Millisecond
+	a.beat(Pulse{Through: 7, Envoy: true})
+	require.Equal(t, Pulse{Through: 7}, b.beat(Pulse{Through: 9}), "it may only be cut off")
+
 	require.NoError(t, b.Leave(t.Context()))
 	b = join(t, server.URL, "", "c") // whose first pulse comes after the wrong clock's last
-	a.skew = -noteLife - time.Millisecond
+	a.skew = -pulseLife - time.Millisecond
 	a.beat(Pulse{Through: 7})
 	require.NoError(t, a.Post(t.Context(), "old"))
 	require.NoError(t, b.Post(t.Context(), "new"))
@@ -266,7 +270,7 @@ func TestANodeThatFallsSilentIsWaitedForAndThenForgotten(t *testing.T) {
 	require.Equal(t, []string{"new"}, notes)
 	b.beat(Pulse{Through: 9})
 	require.Equal(t, Pulse{Through: 9}, b.beat(Pulse{Through: 9}))
-	require.EqualValues(t, 1, number(t, server.Addr, "HLEN", noteBoard))
+	require.EqualValues(t, 1, number(t, server.Addr, "HLEN", noteBoard.key))
 }
 
 func TestAfterALossThePulseVouchesForNothingUntilTheOthersCouldBeBack(t *testing.T) {
