@@ -79,6 +79,9 @@ func (l *Ledger) log(item *waiting, stored bool) {
 		return
 	}
 	fields := append(make([]slog.Attr, 0, 12), slog.String("id", FormatID(item.ID)), slog.String("rule", item.Check.Rule))
+	if item.Check.Scope != "" {
+		fields = append(fields, slog.String("scope", item.Check.Scope))
+	}
 	if item.Check.Level != 0 {
 		fields = append(fields, slog.String("at", item.Check.Level.String()))
 	}

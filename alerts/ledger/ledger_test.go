@@ -237,5 +237,6 @@ func TestAThresholdRaisedWithoutAReloadAppliesToAnOpenAlert(t *testing.T) {
 		w.messages(2, firing)
 		fromEnvoy(raised)
 		require.Equal(t, alerts.Recovered, reasonOf(t, w.messages(2, resolved)[1]))
+		require.Equal(t, 1, w.logged("rule=r scope=orders key=sha256:0000000000000002 count"))
 	})
 }

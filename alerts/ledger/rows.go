@@ -92,7 +92,7 @@ func readLatest(ctx context.Context, tx *store.Tx, rows []row, now int64) (map[a
 	}
 	found := make(map[alerts.Key]latest)
 	err := tx.Each(ctx, `SELECT subject_hi, subject_lo, check_id, id, revision, resolved_at, body FROM alerts
-		WHERE subject_hi {in $1} AND resolved_at >= $2`, []any{subjects, since}, func(result *sql.Rows) error {
+		WHERE subject_hi {in $1} AND resolved_at >= $2`, []any{subjects, since}, func(result store.Row) error {
 		var hi, lo, check int64
 		var l latest
 		err := result.Scan(&hi, &lo, &check, &l.id, &l.revision, &l.resolvedAt, &l.body)
@@ -154,7 +154,7 @@ func (l *Ledger) write(ctx context.Context, tx *store.Tx, rows []row) ([]dispatc
 		}
 	}
 	for _, statement := range []store.Insert{swapAlert, insertAlert} {
-		if err := tx.Insert(ctx, statement, values[statement], func(result *sql.Rows) error {
+		if err := tx.Insert(ctx, statement, values[statement], func(result store.Row) error {
 			var id int64
 			err := result.Scan(&id)
 			if r := byID[id]; r != nil {
