@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/tidwall/gjson"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ratewatch/ratewatch/internal/table"
 )
@@ -20,6 +20,8 @@ const (
 	maxNesting = 64
 )
 
+var errNotObject = errors.New("not a JSON object: write one whole object on each line")
+
 // jsonLines reads objects whose fields are named as the columns are.
 type jsonLines struct {
 	lines  *bufio.Scanner
@@ -27,6 +29,9 @@ type jsonLines struct {
 	places map[string]int // of each name seen, or -1
 	unused []string
 	cells  [cellCount]string
+
+	input   bytes.Buffer
+	decoder jsontext.Decoder
 }
 
 func newJSONLines(source io.Reader) *jsonLines {
@@ -42,7 +47,7 @@ func (j *jsonLines) Next() ([]string, error) {
 	for j.lines.Scan() {
 		j.line++
 		if text := bytes.TrimSpace(j.lines.Bytes()); len(text) > 0 {
-			if err := j.read(string(text)); err != nil {
+			if err := j.read(text); err != nil {
 				return nil, &table.RowError{Line: j.line, Err: err}
 			}
 			return j.cells[:], nil
@@ -57,40 +62,64 @@ func (j *jsonLines) Next() ([]string, error) {
 	return nil, io.EOF
 }
 
-func (j *jsonLines) read(text string) (err error) {
+func (j *jsonLines) read(text []byte) error {
 	switch {
-	case !utf8.ValidString(text):
+	case !utf8.Valid(text):
 		return errors.New("the line is not UTF-8 text")
-	case strings.Count(text, "{")+strings.Count(text, "[") > maxNesting: // gjson recurses without a bound of its own
+	case bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxNesting:
 		return fmt.Errorf("the line has more than %d opening brackets", maxNesting)
-	case text[0] != '{' || !gjson.Valid(text):
-		return errors.New("not a JSON object: write one whole object on each line")
+	}
+	j.input.Reset()
+	j.input.Write(text)
+	j.decoder.Reset(&j.input, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	if first, err := j.decoder.ReadToken(); err != nil || first.Kind() != '{' {
+		return errNotObject
 	}
 	clear(j.cells[:])
-	var seen [cellCount]bool
-	gjson.Parse(text).ForEach(func(name, value gjson.Result) bool {
-		switch place := j.place(name.Str); {
-		case len(j.places) > maxFields:
-			err = fmt.Errorf("the file has more than %d different fields", maxFields)
-		case place < 0:
-		case seen[place]:
-			err = fmt.Errorf("%s is given twice", columns[place].Name)
-		case value.Type == gjson.JSON:
-			err = fmt.Errorf("%s must be a single value", columns[place].Name)
-		case value.Type == gjson.String, value.Type == gjson.Null:
-			seen[place], j.cells[place] = true, strings.TrimSpace(value.Str)
-		default:
-			seen[place], j.cells[place] = true, value.Raw
+	for seen := new([cellCount]bool); j.decoder.PeekKind() != '}'; {
+		if err := j.readMember(seen); err != nil {
+			return err
 		}
-		return err == nil
-	})
-	return err
+	}
+	if _, err := j.decoder.ReadToken(); err != nil || j.decoder.InputOffset() != int64(len(text)) {
+		return errNotObject
+	}
+	return nil
+}
+
+func (j *jsonLines) readMember(seen *[cellCount]bool) error {
+	name, err := j.decoder.ReadToken()
+	if err != nil {
+		return errNotObject
+	}
+	place := j.place(name.String())
+	switch kind := j.decoder.PeekKind(); {
+	case len(j.places) > maxFields:
+		return fmt.Errorf("the file has more than %d different fields", maxFields)
+	case place < 0:
+		if j.decoder.SkipValue() != nil {
+			return errNotObject
+		}
+		return nil
+	case seen[place]:
+		return fmt.Errorf("%s is given twice", columns[place].Name)
+	case kind == '{', kind == '[':
+		return fmt.Errorf("%s must be a single value", columns[place].Name)
+	}
+	value, err := j.decoder.ReadToken()
+	if err != nil {
+		return errNotObject
+	}
+	if seen[place] = true; value.Kind() != 'n' {
+		j.cells[place] = strings.TrimSpace(value.String())
+	}
+	return nil
 }
 
 func (j *jsonLines) place(name string) int {
 	place, known := j.places[name]
 	if !known {
-		name = strings.Clone(name)
+		name := strings.Clone(name) // a copy of its own lets the caller's stay on the stack
 		if place = slices.IndexFunc(columns[:], func(c table.Column) bool { return c.Rank(name) >= 0 }); place < 0 {
 			j.unused = append(j.unused, name)
 		}
