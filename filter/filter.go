@@ -66,12 +66,13 @@ func (s *Settings) Validate() error {
 	return strict.In("key", strict.In("from", s.Key.From.Validate()))
 }
 
-// Filter is Settings made ready for use. It never changes, and is safe for concurrent use.
+// Filter is Settings made ready for use. It is safe for concurrent use.
 type Filter struct {
 	sources   Sources
 	templates *node // nil without templates
 	hops      int
 	macs      *sync.Pool // of *mac; nil without a secret
+	public    publicRoutes
 }
 
 type mac struct {

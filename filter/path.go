@@ -33,9 +33,6 @@ var classes = func() (table [256]class) {
 
 func is(c byte, kinds class) bool { return classes[c]&kinds != 0 }
 
-// NormalPath gives the path of a request target as rules see it.
-func NormalPath(target string) string { return new(Reader).pathOf(target) }
-
 // pathOf gives every spelling of a path one form, in ASCII: no query, ;parameters, dot segments, doubled
 // slashes or needless escapes. A target with no path, such as *, gives the empty string.
 func (r *Reader) pathOf(target string) string {

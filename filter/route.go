@@ -1,7 +1,9 @@
 package filter
 
 import (
+	"hash/maphash"
 	"strings"
+	"sync/atomic"
 	"unicode/utf8"
 )
 
@@ -13,6 +15,8 @@ const (
 	elided   = "/..."
 	maxDepth = 10
 )
+
+var routeSeed = maphash.MakeSeed()
 
 func (r *Reader) routeOf(f *Filter, raw *Raw, path, key string) string {
 	if raw.Route != "" {
@@ -26,7 +30,36 @@ func (r *Reader) routeOf(f *Filter, raw *Raw, path, key string) string {
 	if raw.ProxyRoute != "" {
 		return RouteName(raw.ProxyRoute)
 	}
-	return r.fold(path, key)
+	// A route must not show the request's own key. But a client could send a word of the path as its key, to be
+	// counted on another route; so a route that has been seen without that stays as it is, and gives nothing away.
+	switch route := r.fold(path, ""); {
+	case !holdsKey(route, key):
+		f.public.add(route)
+		return route
+	case f.public.has(route):
+		return route
+	default:
+		return r.fold(path, key)
+	}
+}
+
+// publicRoutes remembers the hashes of recent routes. Each has one slot, which another may take.
+type publicRoutes [1 << 14]atomic.Uint32
+
+func (p *publicRoutes) slot(route string) (slot *atomic.Uint32, tag uint32) {
+	hash := maphash.String(routeSeed, route)
+	return &p[hash%uint64(len(p))], uint32(hash>>32) | 1
+}
+
+func (p *publicRoutes) add(route string) {
+	if slot, tag := p.slot(route); slot.Load() != tag { // a write would cost every other core its cached copy
+		slot.Store(tag)
+	}
+}
+
+func (p *publicRoutes) has(route string) bool {
+	slot, tag := p.slot(route)
+	return slot.Load() == tag
 }
 
 // RouteName makes a name from a proxy's configuration or log safe to show: valid text of bounded length,

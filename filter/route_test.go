@@ -15,6 +15,10 @@ import (
 	"github.com/ratewatch/ratewatch/rules"
 )
 
+var plain = filter.New(filter.Settings{})
+
+func normalPath(target string) string { return read(plain, filter.Raw{Target: target}).Path }
+
 func TestNormalPath(t *testing.T) {
 	for target, want := range map[string]string{
 		"/":                        "/",
@@ -29,14 +33,14 @@ func TestNormalPath(t *testing.T) {
 		"*":                        "",
 		"host:443":                 "",
 	} {
-		require.Equal(t, want, filter.NormalPath(target), target)
+		require.Equal(t, want, normalPath(target), target)
 	}
 }
 
 func TestNormalPathAgreesWithClean(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		target := rapid.StringMatching(`/[ab./]{0,20}`).Draw(t, "target")
-		require.Equal(t, strings.TrimSuffix(path.Clean(target), "/"), strings.TrimSuffix(filter.NormalPath(target), "/"))
+		require.Equal(t, strings.TrimSuffix(path.Clean(target), "/"), strings.TrimSuffix(normalPath(target), "/"))
 	})
 }
 
@@ -46,13 +50,14 @@ func TestFolding(t *testing.T) {
 		"/", "/v1/orders", "/v2.1/oauth2/token", "/apis/v1beta1/i18n", "/.well-known/openid-configuration", "/robots.txt",
 		"/google.firestore.v1.Firestore/BatchGetDocuments", "/s3/ListObjectsV2", "/users/me:setIamPolicy", "/feed", "/$metadata",
 		"/xmlrpc.php", "/.well-known/jwks.json", "/apis/rbac.authorization.k8s.io/v1", "/js/jquery.min.js", "/uzytkownicy/zamowienia",
-		"/getUserByID", "/GET_CUSTOMER_ORDERS", "/grpc.health.v1.Health/Check",
+		"/getUserByID", "/GET_CUSTOMER_ORDERS", "/grpc.health.v1.Health/Check", "/v1alpha1/graphql", "/xmlrpc/jsonrpc", "/ADD_PUBLIC_KEY",
+		"/wp-login.php", "/vpcFlowLogsConfigs", "/GetWorkloadAccessTokenForJWT", "/gpg_keys/webauthn", "/bestellungen/wachtwoord", "/getAPIKey",
 	} {
 		require.Equal(t, kept, read(f, filter.Raw{Target: kept + "?k=v"}).Route)
 	}
 	for _, id := range []string{
 		"7", "12345", "order-17", "2027-01-02", "3f2b8c1e-9d4a-4b7e-8c55-0a1b2c3d4e5f", "deadbeefcafe", "01ARZ3NDEKTSV4RRFFQ69G5FAV",
-		"cus_NffrFeUfNV2Hib", "sk_live_canary", "xKqPzLmNwQ", "qwertzuiopasdfghjklyxc", "ann@example.com", "a%3Fapi_key=abc",
+		"cus_NffrFeUfNV2Hib", "sk_live_canary", "xKqPzLmNwQ", "qwertzuiopasdfghjklyxc", "w1@example.com", "a%3Fapi_key=abc",
 		"eyJhbGciOiJub25lIn0.e30.", "%3Cscript%3E", strings.Repeat("ab-", 30),
 	} {
 		require.Equal(t, "/users/{id}/orders", read(f, filter.Raw{Target: "/users/" + id + "/orders/"}).Route, id)
@@ -67,13 +72,16 @@ func TestRandomTokensAreFolded(t *testing.T) {
 	for _, c := range []struct {
 		alphabet     string
 		length, most int // kept, of 10,000
-	}{{base62, 14, 150}, {base62, 20, 10}, {base62, 24, 5}, {base62, 32, 0}, {base62 + "-_", 22, 20}, {base62[:52], 32, 2}} {
+	}{
+		{base62, 8, 200}, {base62, 11, 20}, {base62, 14, 5}, {base62, 20, 0}, {base62, 32, 0},
+		{base62 + "-_", 11, 70}, {base62 + "-_", 22, 0}, {base62[:52], 32, 0}, {base62[:26] + base62[52:], 16, 20},
+	} {
 		kept, token := 0, make([]byte, c.length)
 		for range 10_000 {
 			for i := range token {
 				token[i] = c.alphabet[random.IntN(len(c.alphabet))]
 			}
-			if read(f, filter.Raw{Target: "/reset/" + string(token)}).Route != "/reset/{id}" {
+			if read(f, filter.Raw{Target: "/reset/" + string(token) + "/invitation-" + string(token)}).Route != "/reset/{id}/{id}" {
 				kept++
 			}
 		}
@@ -91,6 +99,20 @@ func TestAKeyIsNotShownWhereAClientRepeatsIt(t *testing.T) {
 	raw = headers("x-api-key:short")
 	raw.ID = "short"
 	require.Empty(t, read(load(t, ""), raw).ID)
+}
+
+func TestAClientCannotLeaveARouteBySendingItsWordAsAKey(t *testing.T) {
+	f := load(t, "")
+	for _, key := range []string{"an-honest-key", "authenticate", "thenticat"} {
+		raw := headers("x-api-key:" + key)
+		raw.Target = "/v1/authenticate"
+		require.Equal(t, "/v1/authenticate", read(f, raw).Route, key)
+	}
+	for range 2 { // a route does not become public through the key's own requests
+		raw := headers("x-api-key:open-sesame")
+		raw.Target = "/keys/open-sesame"
+		require.Equal(t, "/keys/{id}", read(f, raw).Route)
+	}
 }
 
 func TestRoutePrecedence(t *testing.T) {
@@ -170,7 +192,7 @@ func FuzzRead(f *testing.F) {
 		raw := headers("authorization:"+value, "cookie:"+value)
 		raw.Target, raw.Peer, raw.ForwardedFor, raw.Authority, raw.ID = target, other, other, other, other
 		request := read(under, raw)
-		require.Equal(t, request.Path, filter.NormalPath(request.Path))
+		require.Equal(t, request.Path, normalPath(request.Path))
 		for _, route := range []string{request.Route, filter.RouteName(other)} {
 			require.NotContains(t, route, "?")
 			require.LessOrEqual(t, len(route), filter.MaxRoute)

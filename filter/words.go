@@ -7,11 +7,6 @@ const (
 	maxLetters  = 18 // in a row, in one case
 	minHexWord  = 8
 	maxNumbered = 9 // the length of v1alpha1 and the like
-
-	// minJudged is in letters. Fewer tell too little, and are often abbreviations, such as xmlrpc.php.
-	minJudged = 10
-	// unlikely is the score under which a segment is far more likely drawn by lot than written.
-	unlikely = -10
 )
 
 // keyPrefixes begin the keys of common APIs, which are folded even when the rest reads as words.
@@ -21,8 +16,8 @@ func wordy(segment string) bool {
 	if len(segment) > maxSegment {
 		return false
 	}
-	if len(segment) <= maxNumbered && segment[0] == 'v' && strings.Trim(segment[1:], "0123456789.") == "" {
-		return true // a version, such as v2.1
+	if isVersion(segment) {
+		return true
 	}
 	start := 0
 	for i := range len(segment) {
@@ -39,6 +34,15 @@ func wordy(segment string) bool {
 		}
 	}
 	return isWord(segment[start:]) && !looksRandom(segment)
+}
+
+// isVersion accepts v2.1 and v1alpha1.
+func isVersion(segment string) bool {
+	if len(segment) > maxNumbered || segment[0] != 'v' {
+		return false
+	}
+	stage := strings.Trim(segment[1:], "0123456789.")
+	return stage == "" || stage == "alpha" || stage == "beta"
 }
 
 // isWord accepts orders, oauth2, v1beta1 and ListObjectsV2, and refuses numbers, hex and random letters.
@@ -72,49 +76,4 @@ func isWord(word string) bool {
 	default:
 		return humps < 2 || (humps+digits)*3 < len(word)
 	}
-}
-
-// letterScores favour the letters that words use more often than a random token does.
-var letterScores = func() (table [26]int) {
-	for letters, score := range map[string]int{"aeinorst": 2, "cdlu": 1, "bfkvwy": -2, "jqxz": -4} {
-		for _, c := range letters {
-			table[c-'a'] = score
-		}
-	}
-	return table
-}()
-
-// looksRandom catches the tokens that happen to have few digits, or none. It weighs rare letters,
-// heaps of consonants and changes of case against common letters.
-func looksRandom(segment string) bool {
-	if len(segment) < minJudged {
-		return false
-	}
-	var score, letters, consonants int
-	var previous, before class
-	for i := range len(segment) {
-		c := segment[i]
-		kind := classes[c] & (lower | upper | digit)
-		switch {
-		case kind == upper && previous == lower:
-			score, consonants = score-3, 0
-		case kind == lower && previous == upper && before == upper:
-			score -= 5
-		case previous == digit && kind&(lower|upper) != 0:
-			score -= 5
-		}
-		before, previous = previous, kind
-		if kind&(lower|upper) == 0 {
-			consonants = 0
-			continue
-		}
-		c |= 'a' - 'A'
-		score, letters = score+letterScores[c-'a'], letters+1
-		if consonants++; c == 'a' || c == 'e' || c == 'i' || c == 'o' || c == 'u' || c == 'y' {
-			consonants = 0
-		} else if consonants > 2 {
-			score -= 3
-		}
-	}
-	return letters >= minJudged && score < unlikely
 }

@@ -54,10 +54,13 @@ func TestAPathPrefixIsAcceptedOnlyAsNormalisingSpellsIt(t *testing.T) {
 			prefixes = append(prefixes, "/a"+string(rune(c)))
 		}
 	}
+	plain := filter.New(filter.Settings{})
 	for _, prefix := range prefixes {
 		rule := rules.Defaults()[0]
 		rule.When.Path = []string{prefix}
-		require.Equal(t, filter.NormalPath(prefix+"x") == prefix+"x", rule.Validate() == nil, prefix)
+		var request rules.Request
+		new(filter.Reader).Read(plain, nil, rules.NeedsPath, &filter.Raw{Target: prefix + "x"}, &request)
+		require.Equal(t, request.Path == prefix+"x", rule.Validate() == nil, prefix)
 	}
 }
 
