@@ -26,6 +26,8 @@ type SurveyStep struct {
 	Threshold int64 `json:"threshold"`
 	Subjects  int64 `json:"subjects"` // whose count went above it
 	Alerts    int64 `json:"alerts"`
+	// Estimate is set where a level falls between two steps. Counts that hover there may give more alerts.
+	Estimate bool `json:"estimate,omitempty"`
 }
 
 // WithLevels gives what each threshold would have done through all of the rule's levels. The thresholds are
@@ -40,6 +42,7 @@ func (s *Survey) WithLevels() (steps []SurveyStep) {
 		for _, check := range s.Rule.Checks {
 			level := s.around(check.share().of(step.Threshold))
 			step.Subjects, step.Alerts = max(step.Subjects, level.Subjects), step.Alerts+level.Alerts
+			step.Estimate = step.Estimate || level.Estimate
 		}
 		steps = append(steps, step)
 	}
@@ -49,11 +52,11 @@ func (s *Survey) WithLevels() (steps []SurveyStep) {
 func (s *Survey) around(threshold int64) SurveyStep {
 	i, exact := slices.BinarySearchFunc(s.Steps, threshold, func(step SurveyStep, threshold int64) int { return cmp.Compare(step.Threshold, threshold) })
 	above := s.Steps[min(i, len(s.Steps)-1)]
-	if exact {
+	if exact || i == len(s.Steps) {
 		return above
 	}
 	below := s.Steps[max(0, i-1)]
-	return SurveyStep{threshold, below.Subjects, max(below.Alerts, above.Alerts)}
+	return SurveyStep{threshold, below.Subjects, max(below.Alerts, above.Alerts), true}
 }
 
 // survey counts climbs past each rung of a ladder of counts. A cell's note holds the subject's highest
@@ -134,7 +137,7 @@ func (e *Engine) Surveys(now int64) []Survey {
 			top--
 		}
 		for rung := 1; rung <= top+1; rung++ {
-			one.Steps = append(one.Steps, SurveyStep{floorOf(rung) - 1, l.survey.subjects[rung].Load(), l.survey.episodes[rung].Load()})
+			one.Steps = append(one.Steps, SurveyStep{Threshold: floorOf(rung) - 1, Subjects: l.survey.subjects[rung].Load(), Alerts: l.survey.episodes[rung].Load()})
 		}
 		surveys = append(surveys, one)
 	}

@@ -122,7 +122,11 @@ func (s *Suggestion) String() string {
 			s.Peaks.P50, s.Peaks.P90, s.Peaks.P99, s.Peaks.P999, s.Peaks.Max)
 		s.printSteps(&p)
 	}
-	if step := s.Suggested; step != nil {
+	switch step := s.Suggested; {
+	case step == nil:
+	case step.Alerts == 0:
+		p.printf("\nSuggested threshold: %d, which would have given no alerts.\n", step.Threshold)
+	default:
 		p.printf("\nSuggested threshold: %d, for at most %s alerts a day.\n", step.Threshold, perDay(step))
 	}
 	for _, note := range s.Notes {
@@ -143,4 +147,10 @@ func (s *Suggestion) printSteps(p *page) {
 	p.table(rows)
 }
 
-func perDay(step *Step) string { return humanize.Commaf(math.Ceil(step.AlertsPerDay*100) / 100) }
+func perDay(step *Step) string {
+	figure := humanize.Commaf(math.Ceil(step.AlertsPerDay*100) / 100)
+	if step.Estimate {
+		return "about " + figure
+	}
+	return figure
+}

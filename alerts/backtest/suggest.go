@@ -43,7 +43,7 @@ type Suggestion struct {
 	Until    time.Time `json:"until"`
 	Subjects int64     `json:"subjects"`
 	Peaks    Peaks     `json:"peaks"`
-	// Suggested is the lowest threshold that keeps within the budget, as all above it do. It is nil if the
+	// Suggested is the lowest step that is sure to keep within the budget, as all above it do. It is nil if the
 	// survey cannot tell.
 	Suggested *Step    `json:"suggested"`
 	Steps     []Step   `json:"steps"`
@@ -59,7 +59,7 @@ type Peaks struct {
 	Max  int64 `json:"max"`
 }
 
-// Step is what one threshold would have done, at most.
+// Step is what one threshold would have done: at most, unless it is an estimate.
 type Step struct {
 	rules.SurveyStep
 	AlertsPerDay float64 `json:"alerts_per_day"`
@@ -96,10 +96,7 @@ func suggest(survey rules.Survey, alertsPerDay float64) Suggestion {
 		s.Notes = append(s.Notes, "There is nothing to go by.")
 		return s
 	}
-	// From the top, since a threshold so low that alerts never resolve also gives few of them.
-	for i := len(s.Steps) - 1; i >= 0 && s.Steps[i].AlertsPerDay <= alertsPerDay; i-- {
-		s.Suggested = &s.Steps[i]
-	}
+	s.choose(alertsPerDay)
 	if limit := survey.Rule.Threshold; check.Distinct != 0 && limit != nil && s.Suggested != nil && s.Suggested.Threshold > *limit {
 		s.Suggested = nil
 		s.Notes = append(s.Notes, fmt.Sprintf("It stops counting just above %d, which is too low: raise its threshold and ask again.", *limit))
@@ -111,6 +108,19 @@ func suggest(survey rules.Survey, alertsPerDay float64) Suggestion {
 		s.Notes = append(s.Notes, fmt.Sprintf("This is %s of traffic scaled to a day, and a whole day may peak higher.", span.Round(time.Second)))
 	}
 	return s
+}
+
+// choose goes from the top, since a threshold so low that alerts never resolve also gives few of them.
+func (s *Suggestion) choose(alertsPerDay float64) {
+	var lowest *Step
+	for i := len(s.Steps) - 1; i >= 0 && s.Steps[i].AlertsPerDay <= alertsPerDay; i-- {
+		if lowest = &s.Steps[i]; !lowest.Estimate {
+			s.Suggested = lowest
+		}
+	}
+	if lowest != s.Suggested {
+		s.Notes = append(s.Notes, fmt.Sprintf("%d may do as well, but its figure is only an estimate: replay a log with it to be sure.", lowest.Threshold))
+	}
 }
 
 // peak gives the lowest step that so many thousandths of the subjects stayed at or under.

@@ -80,3 +80,19 @@ func TestASurveyOfALogCountsDistinctValuesPastTheThreshold(t *testing.T) {
 	surveys[0].Rule.Threshold = new(int64(11)) // as a server would have it
 	require.Nil(t, Suggest(surveys, 1)[0].Suggested)
 }
+
+func TestAThresholdWithALevelBetweenTwoStepsIsNotSuggested(t *testing.T) {
+	var hovering []float64 // 32 in each second and 34 in every twentieth, between the steps 31 and 35
+	for second := range 200 {
+		hovering = append(hovering, slices.Repeat([]float64{float64(second)}, 34-2*min(1, second%20))...)
+	}
+	series := [][]rules.Request{from(1, hovering...)}
+	for key := range rules.Key(10) { // which rule out the lower thresholds
+		series = append(series, from(key+2, slices.Repeat([]float64{1}, 31)...))
+	}
+	setup := setupOf(t, `[{name: r, window: 1s, threshold: 1, cooldown: 5s, levels: [{at: 95%}, {at: 100%}]}]`)
+	s := suggestion(t, setup, 1000, series...)
+	setup.Rules[0].Threshold = &s.Suggested.Threshold
+	require.LessOrEqual(t, replay(t, setup, series...).Rules[0].Alerts, s.Suggested.Alerts)
+	require.Contains(t, s.String(), "33 may do as well")
+}
