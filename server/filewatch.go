@@ -16,6 +16,7 @@ const pollEvery = 200 * time.Millisecond
 
 // fileWatch notices SIGHUP, and files that have changed and then held still.
 type fileWatch struct {
+	path         string // of the configuration
 	hangups      chan os.Signal
 	loaded, last map[string]stamp
 }
@@ -40,21 +41,23 @@ func stampOf(path string) stamp {
 }
 
 func watch(path string) *fileWatch {
-	w := &fileWatch{hangups: make(chan os.Signal, 1)}
+	w := &fileWatch{path: path, hangups: make(chan os.Signal, 1)}
 	signal.Notify(w.hangups, syscall.SIGHUP)
-	w.mark(path)
 	return w
 }
 
 func (w *fileWatch) stop() { signal.Stop(w.hangups) }
 
-// mark stamps the configuration and its plans table just before they are loaded, so that no change falls between.
-// It marks the table even if the load then fails, so that mending the table is noticed.
-func (w *fileWatch) mark(path string) {
-	w.loaded = map[string]stamp{path: stampOf(path)}
-	if settings, err := config.LoadPartial(path); err == nil {
-		w.loaded[settings.Plans] = stampOf(settings.Plans)
+// load stamps the configuration and its plans table, each just before it is read, so that no change falls between.
+// A file that is refused keeps its stamp, so that mending it is noticed.
+func (w *fileWatch) load() (*config.Ready, error) {
+	w.loaded = map[string]stamp{w.path: stampOf(w.path)}
+	settings, err := config.Load(w.path)
+	if err != nil {
+		return nil, err
 	}
+	w.loaded[settings.Plans] = stampOf(settings.Plans)
+	return settings.Build()
 }
 
 // changed waits for two looks to agree, so that a file is not read while it is being written.

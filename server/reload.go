@@ -21,16 +21,15 @@ func (s *server) reloadOnChange(ctx context.Context, w *fileWatch) {
 				continue
 			}
 		}
-		w.mark(s.ConfigPath)
-		err := s.reload(ctx)
+		err := s.reload(ctx, w)
 		if s.health.reloaded(err); err != nil {
 			s.log.Error("the configuration was refused; the one before it stays in force", "error", err)
 		}
 	}
 }
 
-func (s *server) reload(ctx context.Context) error {
-	ready, err := config.Prepare(s.ConfigPath)
+func (s *server) reload(ctx context.Context, w *fileWatch) error {
+	ready, err := w.load()
 	if err != nil {
 		return err
 	}

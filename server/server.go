@@ -58,7 +58,7 @@ const drainTimeout = 10 * time.Second
 func Run(ctx context.Context, options Options) error {
 	changes := watch(options.ConfigPath)
 	defer changes.stop()
-	ready, err := config.Prepare(options.ConfigPath)
+	ready, err := changes.load()
 	if err != nil {
 		return err
 	}

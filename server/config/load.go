@@ -105,22 +105,27 @@ type Ready struct {
 	Senders []dispatch.Channel
 }
 
-// Prepare is the verdict on a file that starting, reloading and `ratewatch check` share.
+// Prepare is Load and then Build, which is the server's verdict on a file.
 func Prepare(path string) (*Ready, error) {
 	config, err := Load(path)
 	if err != nil {
 		return nil, err
 	}
-	if err := config.readCertificates(); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	return config.Build()
+}
+
+// Build reads the files that a loaded configuration names, and makes its channels.
+func (c *Config) Build() (ready *Ready, err error) {
+	if err := c.readCertificates(); err != nil {
+		return nil, fmt.Errorf("%s: %w", c.Path, err)
 	}
-	ready := &Ready{Config: config, Senders: make([]dispatch.Channel, len(config.Channels))}
-	for i := range config.Channels {
-		if ready.Senders[i], err = config.Channels[i].Build(); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, strict.At("channels", i, err))
+	ready = &Ready{Config: c, Senders: make([]dispatch.Channel, len(c.Channels))}
+	for i := range c.Channels {
+		if ready.Senders[i], err = c.Channels[i].Build(); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.Path, strict.At("channels", i, err))
 		}
 	}
-	ready.File, err = config.EngineFile()
+	ready.File, err = c.EngineFile()
 	return ready, err
 }
 
