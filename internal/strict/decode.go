@@ -1,11 +1,9 @@
 package strict
 
 import (
-	"bytes"
 	"encoding"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"reflect"
 	"slices"
@@ -38,28 +36,6 @@ func Decode(text []byte, into Validator, lookup func(name string) (string, bool)
 		}
 	}
 	return d.place(into.Validate())
-}
-
-var syntaxErrors = strings.NewReplacer("yaml: ", "",
-	"cannot start any token", "cannot start any token; indent with spaces, not tabs, and quote a value that begins with @, % or `")
-
-// parse gives nil for a text with no document.
-func parse(text []byte) (*yaml.Node, error) {
-	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		switch err := documents.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			return nil, errors.New(syntaxErrors.Replace(err.Error()))
-		case document.Content[0].ShortTag() == "!!null":
-		case root != nil:
-			return nil, &Error{Line: document.Line, Err: errors.New("a second document: keep everything in one")}
-		default:
-			root = document.Content[0]
-		}
-	}
 }
 
 type decoder struct {

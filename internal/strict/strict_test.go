@@ -52,6 +52,7 @@ parts:
 }
 
 func TestErrorsNameTheLineAndField(t *testing.T) {
+	const quoteIt = "; close each bracket, and quote a value that has { } [ ] or begins with *"
 	for text, want := range map[string]string{
 		"name: a\ntitle: b":                     "line 2: title: unknown field; the fields here are inner, name, on, parts, size, sizes, tags, wait",
 		"name: a\nname: b":                      "line 2: name: already set on line 1",
@@ -63,6 +64,9 @@ func TestErrorsNameTheLineAndField(t *testing.T) {
 		"parts:\n\t- {}":                        "line 2: found character that cannot start any token; indent with spaces, not tabs, and quote a value that begins with @, % or `",
 		"name: {id}":                            "line 1: name: want a single value; put it in quotes if it has braces or brackets",
 		"parts: {name: a}":                      "line 1: parts: want a list, with each item after a dash or all in [brackets]",
+		"inner: {name: /a/{id}}":                "line 1: did not find expected ',' or '}'" + quoteIt,
+		"\ntags: [${SET}]":                      "line 2: did not find expected ',' or ']'" + quoteIt,
+		"name: *.example.com":                   "line 1: did not find expected alphabetic or numeric character" + quoteIt,
 		"name: a\n---\nname: b":                 "line 2: a second document: keep everything in one",
 		"name: a\n\tsize: 1":                    "line 2: found a tab character that violates indentation",
 	} {
