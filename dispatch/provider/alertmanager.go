@@ -90,7 +90,7 @@ func (s *Alertmanager) build() (_ sender, err error) {
 // traits asks for no digests, because grouping is Alertmanager's own job.
 func (a *alertmanager) traits() dispatch.Traits {
 	return dispatch.Traits{
-		DefaultRate: dispatch.Rate{Count: 1000, Per: time.Second}, Deduplicates: true, Destination: true, Refresh: a.refresh,
+		DefaultRate: dispatch.Rate{Count: 1000, Per: time.Second}, Deduplicates: true, Refresh: a.refresh,
 	}
 }
 

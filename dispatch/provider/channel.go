@@ -84,10 +84,11 @@ func (c *Channel) Build() (dispatch.Channel, error) {
 	return built, nil
 }
 
-// HasDestination reports whether the channel can be in a rule's notify, or serves only watchers.
+// HasDestination reports whether the channel can be in a rule's notify, or serves only watchers. It builds
+// nothing: it is asked for each alert, and by commands that lack the variables which hold the destinations.
 func (c *Channel) HasDestination() bool {
-	built, err := c.Build()
-	return err == nil && built.Destination
+	return c.Webhook != nil && c.Webhook.URL != "" || c.Slack != nil && c.Slack.URL != "" ||
+		c.PagerDuty != nil && c.PagerDuty.RoutingKey != "" || c.SMTP != nil && len(c.SMTP.To) > 0 || c.Alertmanager != nil
 }
 
 // NotifiedByDefault reports whether a rule on a lane notifies the channel when it has no notify of its own.

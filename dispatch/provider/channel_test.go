@@ -63,8 +63,8 @@ func TestWatchersAreCheckedWithoutTheNetwork(t *testing.T) {
 		{"webhook: {}", "http://localhost/", "", "address: on a private network"},
 		{"webhook: {allow_networks: 127.0.0.1}", "http://localhost:9000/", "", ""},
 		{"slack: {}", "#general", "", "address: want a URL"},
-		{"pagerduty: {}", "ann@example.com", "", "address: want the integration key"},
-		{"smtp: {server: example.com, from: a@example.com}", "ann", "", "address: want one mail address"},
+		{"pagerduty: {}", "w1@example.com", "", "address: want the integration key"},
+		{"smtp: {server: example.com, from: a@example.com}", "w1", "", "address: want one mail address"},
 	} {
 		built, err := settings(t, "%s", c.channel).Build()
 		require.NoError(t, err)

@@ -56,7 +56,7 @@ func resolved() *dispatch.Message {
 
 func toWatcher(address string) *dispatch.Message {
 	message := firing()
-	message.Watcher = &dispatch.Recipient{ID: "ann", Address: address}
+	message.Watcher = &dispatch.Recipient{ID: "w1", Address: address}
 	return message
 }
 

@@ -72,7 +72,7 @@ func parseMailbox(text string) (*mail.Address, error) {
 func (m *mailer) traits() dispatch.Traits {
 	return dispatch.Traits{
 		DefaultRate: dispatch.Rate{Count: 10, Per: time.Second}, Storm: dispatch.StormDigest,
-		Destination: len(m.to) > 0, Watchers: true,
+		Watchers: true,
 		CheckWatcher: func(address, _ string) error {
 			_, err := parseMailbox(address)
 			return blameAddress(err)

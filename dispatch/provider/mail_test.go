@@ -137,12 +137,12 @@ func (l letter) open(t *testing.T) (header mail.Header, subject, body string) {
 
 func TestMailToAWatcherHasOneClickUnsubscribe(t *testing.T) {
 	office := startPostOffice(t, tlsNone)
-	message := toWatcher("Ann <ann@example.com>")
+	message := toWatcher("W1 <w1@example.com>")
 	message.Watcher.Unsubscribe = "https://example.com/unsubscribe/token"
 	accept(t, office.provider(t, "to: oncall@example.com"), message)
 
 	got := <-office.letters
-	require.Equal(t, []string{"ann@example.com"}, got.to)
+	require.Equal(t, []string{"w1@example.com"}, got.to)
 	header, subject, body := got.open(t)
 	require.Equal(t, "burst: 4 requests in 1s on orders", subject)
 	require.Equal(t, "<msg_1@example.com>", header.Get("Message-ID"))
@@ -163,7 +163,7 @@ func TestMailKeepsTextAsText(t *testing.T) {
 	require.Contains(t, subject, "?utf-8?q?x?=")
 	require.Contains(t, header.Get("Content-Type"), "text/plain")
 
-	for _, address := range []string{"ann@example.com\r\nRCPT TO:<thief@example.com>", "ann@example.com, thief@example.com"} {
+	for _, address := range []string{"w1@example.com\r\nRCPT TO:<thief@example.com>", "w1@example.com, thief@example.com"} {
 		require.Equal(t, dispatch.OutcomeRefused, send(t, provider, toWatcher(address)).Outcome)
 	}
 	require.Empty(t, office.letters)
@@ -181,7 +181,7 @@ func TestMailOutcomes(t *testing.T) {
 		{"full", dispatch.OutcomeRetry},
 		{"drop", dispatch.OutcomeUnknown},
 		{"reset", dispatch.OutcomeAccepted},
-		{"ann", dispatch.OutcomeAccepted}, // although the last connection was left dead
+		{"w1", dispatch.OutcomeAccepted}, // although the last connection was left dead
 	} {
 		result := send(t, provider, toWatcher(c.mailbox+"@example.com"))
 		require.Equal(t, c.want, result.Outcome, "%s: %s", c.mailbox, result.Detail)
@@ -202,20 +202,20 @@ func TestSilenceAfterTheDotIsUnknown(t *testing.T) {
 func TestOneDeadMailboxDoesNotStopTheOthers(t *testing.T) {
 	office := startPostOffice(t, tlsNone)
 	require.Equal(t, dispatch.Result{Outcome: dispatch.OutcomeAccepted, Detail: "1 of 2 recipients were refused: SMTP 550 5.1.1 no such user"},
-		send(t, office.provider(t, "to: [nobody@example.com, ann@example.com]"), firing()))
-	require.Equal(t, []string{"ann@example.com"}, (<-office.letters).to)
+		send(t, office.provider(t, "to: [nobody@example.com, w1@example.com]"), firing()))
+	require.Equal(t, []string{"w1@example.com"}, (<-office.letters).to)
 	require.Equal(t, dispatch.OutcomeRetry, send(t, office.provider(t, "to: [nobody@example.com, grey@example.com]"), firing()).Outcome)
 }
 
 func TestMailSignsInOverTLS(t *testing.T) {
 	for _, security := range []string{tlsStart, tlsImplicit} {
 		office := startPostOffice(t, security)
-		accept(t, office.provider(t, "to: ann@example.com, username: me, password: right-password, tls: "+security), firing())
+		accept(t, office.provider(t, "to: w1@example.com, username: me, password: right-password, tls: "+security), firing())
 		got := <-office.letters
 		require.True(t, got.encrypted)
 		require.Equal(t, "me", got.user)
 
-		result := send(t, office.provider(t, "to: ann@example.com, username: me, password: other-password, tls: "+security), firing())
+		result := send(t, office.provider(t, "to: w1@example.com, username: me, password: other-password, tls: "+security), firing())
 		require.Equal(t, dispatch.OutcomeRetry, result.Outcome)
 		require.Contains(t, result.Detail, "535")
 		require.NotContains(t, result.Detail, "other-password")
@@ -224,13 +224,13 @@ func TestMailSignsInOverTLS(t *testing.T) {
 
 func TestStartTLSIsNeverSkipped(t *testing.T) {
 	office := startPostOffice(t, tlsNone)
-	require.Contains(t, send(t, office.provider(t, "to: ann@example.com, tls: starttls"), firing()).Detail, "does not support STARTTLS")
+	require.Contains(t, send(t, office.provider(t, "to: w1@example.com, tls: starttls"), firing()).Detail, "does not support STARTTLS")
 	require.Empty(t, office.letters)
 }
 
 func TestMailReusesConnections(t *testing.T) {
 	office := startPostOffice(t, tlsNone)
-	provider := office.provider(t, "to: ann@example.com")
+	provider := office.provider(t, "to: w1@example.com")
 	for range 50 {
 		accept(t, provider, firing())
 	}
@@ -239,11 +239,11 @@ func TestMailReusesConnections(t *testing.T) {
 
 func TestARefusedSenderDoesNotMarkTheWatcherGone(t *testing.T) {
 	provider := build(t, "smtp: {server: %q, from: nobody@example.com}", startPostOffice(t, tlsNone).address)
-	require.Equal(t, refused("SMTP 550 5.1.1 no such user"), send(t, provider, toWatcher("ann@example.com")))
+	require.Equal(t, refused("SMTP 550 5.1.1 no such user"), send(t, provider, toWatcher("w1@example.com")))
 }
 
 func TestTheLongestUnsubscribeLinkFitsSMTPsLines(t *testing.T) {
-	office, message := startPostOffice(t, tlsNone), toWatcher("ann@example.com")
+	office, message := startPostOffice(t, tlsNone), toWatcher("w1@example.com")
 	message.Watcher.Unsubscribe = "https://example.com/" + strings.Repeat("t", 1100)
 	accept(t, office.provider(t, ""), message)
 	got := <-office.letters

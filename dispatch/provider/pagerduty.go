@@ -90,7 +90,7 @@ func checkRoutingKey(key string) error {
 func (p *pagerDuty) traits() dispatch.Traits {
 	return dispatch.Traits{
 		DefaultRate: dispatch.Rate{Count: 120, Per: time.Minute}, Storm: dispatch.StormIncident, Deduplicates: true,
-		Destination: p.routingKey != "", Watchers: true,
+		Watchers:     true,
 		CheckWatcher: func(address, _ string) error { return blameAddress(checkRoutingKey(address)) },
 	}
 }

@@ -10,7 +10,10 @@ import (
 	"github.com/ratewatch/ratewatch/dispatch"
 )
 
-const testTimeout = 15 * time.Second
+const (
+	testType    = "test"
+	testTimeout = 15 * time.Second
+)
 
 // Tested is what came of a test message.
 type Tested struct {
@@ -46,7 +49,7 @@ func (c *Channel) Test(ctx context.Context, address string) Tested {
 
 func testMessage(id string, phase dispatch.Phase, now time.Time) *dispatch.Message {
 	return &dispatch.Message{ID: "test_" + id + "_" + string(phase), Event: &dispatch.Event{
-		Topic: "test." + id, Version: 1, Type: "test", Time: now, Since: now, Lane: dispatch.Low, Phase: phase, Group: "test",
+		Topic: "test." + id, Version: 1, Type: testType, Time: now, Since: now, Lane: dispatch.Low, Phase: phase, Group: "test",
 		Content: dispatch.Content{
 			Data:    json.RawMessage(`{}`),
 			Summary: "A test message from ratewatch",

@@ -85,7 +85,7 @@ func (s *Slack) build() (_ sender, err error) {
 func (s *slack) traits() dispatch.Traits {
 	return dispatch.Traits{
 		DefaultRate: dispatch.Rate{Count: 1, Per: time.Second}, Storm: dispatch.StormDigest,
-		Destination: s.own != nil, Watchers: true, CheckWatcher: s.guard.checkWatcher,
+		Watchers: true, CheckWatcher: s.guard.checkWatcher,
 	}
 }
 

@@ -140,3 +140,12 @@ slack:
 	accept(t, provider, message)
 	require.Equal(t, []string{"plain_text burst: 900 more firing", "plain_text Limit: 3 in 1s"}, slackTexts(t, <-requests)[:2])
 }
+
+func TestAChannelTestHasTheDefaultWordingAndPingsNobody(t *testing.T) {
+	url, requests := receiver(t, likeSlack)
+	channel := settings(t, `slack: {url: %q, mention: "<!here>", template: {title: "Too fast: {{.Labels.key}}"}}`, url)
+	require.True(t, channel.Test(t.Context(), "").Accepted)
+	body := string((<-requests).body)
+	require.Contains(t, body, "A test message from ratewatch")
+	require.NotContains(t, body, "!here")
+}

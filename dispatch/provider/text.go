@@ -74,9 +74,9 @@ func (v *view) Data(path ...string) string {
 	return oneLine(text)
 }
 
-// calm says that the message tells only of resolves.
+// calm says that the message is a test, or tells only of resolves.
 func (v *view) calm() bool {
-	return v.Resolved || v.Type == dispatch.TypeDigest && v.Data("opened") == "0" && v.Data("repeated") == "0"
+	return v.Resolved || v.Type == testType || v.Type == dispatch.TypeDigest && v.Data("opened") == "0" && v.Data("repeated") == "0"
 }
 
 func (v *view) detailLines() string {
@@ -129,8 +129,8 @@ func execute(parsed *template.Template, v *view, otherwise string) (string, erro
 
 // render falls back to the default wording and says so, since a broken template must not cost an alert.
 func (w wording) render(v *view) (title, body string) {
-	if v.Type == dispatch.TypeDigest {
-		w = wording{} // a template written for one alert would leave out the digest's counts
+	if v.Type == dispatch.TypeDigest || v.Type == testType {
+		w = wording{} // a template written for one alert would leave out what these have to say
 	}
 	title, titleErr := execute(w.title, v, v.Summary)
 	body, bodyErr := execute(w.body, v, v.detailLines())

@@ -75,16 +75,16 @@ func TestPasswordInTheURLIsSentAsBasic(t *testing.T) {
 func TestWatchersGoToTheChannelsURLWhenItHasOne(t *testing.T) {
 	url, requests := receiver(t, nil)
 	accept(t, build(t, "webhook: {url: %q}", url), toWatcher(`device "7"`))
-	require.Contains(t, string((<-requests).body), `"subject":{"route":"orders"},"watcher":"ann","address":"device \"7\""}}`)
+	require.Contains(t, string((<-requests).body), `"subject":{"route":"orders"},"watcher":"w1","address":"device \"7\""}}`)
 }
 
 func TestWatchersOwnSecretReplacesTheChannels(t *testing.T) {
 	url, requests := receiver(t, nil)
 	message := toWatcher(url)
-	message.Watcher.Secret = "ann's own"
+	message.Watcher.Secret = "w1's own"
 	accept(t, build(t, "webhook: {secret: the-channel's, allow_networks: 127.0.0.1}"), message)
 	got := <-requests
-	require.True(t, got.signedWith("ann's own"))
+	require.True(t, got.signedWith("w1's own"))
 	require.False(t, got.signedWith("the-channel's"))
 }
 
@@ -191,7 +191,7 @@ func TestRetryAfter(t *testing.T) {
 }
 
 func FuzzWebhookBody(f *testing.F) {
-	f.Add(` { } `, "ann", hostile)
+	f.Add(` { } `, "w1", hostile)
 	f.Add(`{"watcher":"forged"}`, `"}`, "\\")
 	f.Fuzz(func(t *testing.T, data, id, address string) {
 		var fields map[string]json.RawMessage

@@ -111,6 +111,11 @@ func TestCommandsThatSendNothingNeedNoChannelSecrets(t *testing.T) {
 	c, err := config.LoadPartial(write(t, channels+"fleet: {database: '${RATEWATCH_UNSET}'}"))
 	require.NoError(t, err)
 	require.Equal(t, []string{"hook"}, c.Notify(&rules.Check{}))
+	c, err = config.LoadPartial(write(t, `
+channels: [{name: chat, slack: {url: "${RATEWATCH_UNSET}"}}]
+rules: [{name: r, window: 1s, threshold: 1, notify: [chat]}]`))
+	require.NoError(t, err)
+	require.Equal(t, []string{"chat"}, c.Notify(&rules.Check{}))
 	_, err = config.LoadPartial(write(t, "key: {secret: '${RATEWATCH_UNSET}'}"))
 	require.Error(t, err, "or fingerprints would be wrong")
 }

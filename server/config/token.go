@@ -25,7 +25,7 @@ func (c *Config) ReadToken() (string, error) {
 	}
 	text, err := os.ReadFile(c.TokenFile())
 	if err != nil {
-		return "", fmt.Errorf("no token: %w; give the --config that the server uses, or run this from the folder that it runs in", err)
+		return "", fmt.Errorf("no token: %w; run this from the folder that the server runs in, or give the --config that sets its data_dir", err)
 	}
 	token := strings.TrimSpace(string(text))
 	if len(token) < minToken {
