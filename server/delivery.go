@@ -54,7 +54,7 @@ func (s *server) openDelivery(ctx context.Context) (err error) {
 	}()
 	db, err := store.Open(ctx, cmp.Or(s.first.Fleet.Database, filepath.Join(s.first.DataDir, "ratewatch.db")))
 	if err != nil {
-		return fmt.Errorf("the database: %w", err)
+		return err
 	}
 	if err = ledger.Migrate(ctx, db); err == nil {
 		err = s.startDispatcher(ctx, db)

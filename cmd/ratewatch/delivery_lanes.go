@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/ratewatch/ratewatch/dispatch"
 	"github.com/ratewatch/ratewatch/server/api"
@@ -102,7 +103,7 @@ func (c *channelsTestCommand) Run(app *app) error {
 	if c.JSON {
 		err = writeJSON(app.stdout, tested)
 	} else if tested.Accepted {
-		_, err = fmt.Fprintln(app.stdout, c.Name, "accepted the test message.", tested.Detail)
+		_, err = fmt.Fprintln(app.stdout, strings.TrimSpace(c.Name+" accepted the test message. "+tested.Detail))
 	}
 	if !tested.Accepted {
 		return fmt.Errorf("%s did not accept the test message: %s", c.Name, tested.Detail)

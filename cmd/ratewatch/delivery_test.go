@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"github.com/ratewatch/ratewatch/internal/testenv"
 	"github.com/ratewatch/ratewatch/server/api"
 	"github.com/ratewatch/ratewatch/server/api/apitest"
+	"github.com/ratewatch/ratewatch/server/status"
 )
 
 // operator types commands at a running API.
@@ -23,10 +25,21 @@ type operator struct {
 	t      *testing.T
 	config string
 	stdin  string
+	stderr strings.Builder // of the last command
+}
+
+// burstOnly is a node with the rule burst, whose peer has a rule from Envoy.
+type burstOnly struct{ status.Node }
+
+func (burstOnly) Status() status.Status { return status.Status{Rules: []status.Rule{{Name: "burst"}}} }
+
+func (burstOnly) Peers(context.Context) []status.Status {
+	return []status.Status{{Rules: []status.Rule{{Name: "burst"}, {Name: "logins", Origin: "envoy"}}}}
 }
 
 func newOperator(t *testing.T) *operator {
 	o := &operator{Rig: apitest.Start(t), t: t, config: filepath.Join(t.TempDir(), "ratewatch.yaml")}
+	o.Options.Node = burstOnly{}
 	o.findServerAt(strings.TrimPrefix(apitest.Serve(t, api.New(o.Options)).URL, "http://"))
 	return o
 }
@@ -36,8 +49,9 @@ func (o *operator) findServerAt(address string) {
 }
 
 func (o *operator) try(line string) (string, error) {
-	var out, progress strings.Builder
-	err := run(&app{ctx: o.t.Context(), stdin: strings.NewReader(o.stdin), stdout: &out, stderr: &progress},
+	var out strings.Builder
+	o.stderr.Reset()
+	err := run(&app{ctx: o.t.Context(), stdin: strings.NewReader(o.stdin), stdout: &out, stderr: &o.stderr},
 		append(strings.Split(line, " "), "--config", o.config))
 	return out.String(), err
 }
@@ -59,11 +73,11 @@ func (o *operator) isRefused(line, words string) {
 func TestFromImportToDelivery(t *testing.T) {
 	o := newOperator(t)
 	file := filepath.Join(t.TempDir(), "watchers.csv")
-	require.NoError(t, os.WriteFile(file, []byte("id,channel,address,note\nann,hook,phone,x\n"), 0o600))
+	require.NoError(t, os.WriteFile(file, []byte("id,channel,address,note\nw1,hook,phone,x\n"), 0o600))
 	require.Equal(t, "Watchers imported: 1. Columns that mean nothing here, and were left out: note.", o.says("watchers import --topic sku.42 "+file))
-	require.Equal(t, "bob watches sku.42 through hook.", o.says("watchers add bob --topic sku.42 --channel hook --address pad --below 10 --muted"))
-	require.Equal(t, "ID CHANNEL ADDRESS PREFERENCES ann hook phone bob hook pad muted, below 10", o.says("watchers list --topic sku.42"))
-	o.says("watchers remove bob --topic sku.42")
+	require.Equal(t, "w2 watches sku.42 through hook.", o.says("watchers add w2 --topic sku.42 --channel hook --address pad --below 10 --muted"))
+	require.Equal(t, "ID CHANNEL ADDRESS PREFERENCES w1 hook phone w2 hook pad muted, below 10", o.says("watchers list --topic sku.42"))
+	o.says("watchers remove w2 --topic sku.42")
 
 	o.says("lanes pause bulk")
 	const publish = "publish --topic sku.42 --version 7 --value 3999 --summary cheap\x1b[2J"
@@ -76,7 +90,7 @@ func TestFromImportToDelivery(t *testing.T) {
 	o.says("lanes resume bulk")
 	id := o.Hook(t).ID
 	o.Await(t, id, dispatch.Failed)
-	require.Regexp(t, id+` failed \S+ 1 hook ann cheap \[2J HTTP 410 Gone`, o.says("deliveries --dead --state failed,unknown"))
+	require.Regexp(t, id+` failed \S+ 1 hook w1 cheap \[2J HTTP 410 Gone`, o.says("deliveries --dead --state failed,unknown"))
 	require.Contains(t, o.says("deliveries explain "+id), "The provider refused it: HTTP 410 Gone.")
 
 	o.HookStatus.Store(http.StatusOK)
@@ -103,6 +117,17 @@ func TestSilenceCommands(t *testing.T) {
 	o.says("silence add --topic sku.* --comment stocktaking")
 	o.says("silence remove 1")
 	require.Regexp(t, `^ID MUTES UNTIL COMMENT 2 topic=sku\.\* .* stocktaking$`, o.says("silence list"))
+}
+
+func TestASilenceForARuleThatIsNotInForceIsKeptWithAWarning(t *testing.T) {
+	o := newOperator(t)
+	require.Contains(t, o.says("silence --rule brust"), "Silence 1 mutes rule=brust")
+	require.Equal(t, "No rule in force is named \"brust\", so this mutes nothing until one is. The rules are: burst, logins.\n"+
+		"If that was a slip, run \"ratewatch silence remove 1\".\n", o.stderr.String())
+	for _, flags := range []string{"--rule burst", "--rule log*", "--route brust"} {
+		o.says("silence " + flags)
+		require.Empty(t, o.stderr.String(), flags)
+	}
 }
 
 func TestDeliveryCommandsExplainMistakes(t *testing.T) {

@@ -4,13 +4,10 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/ratewatch/ratewatch/filter"
+	"github.com/ratewatch/ratewatch/internal/table"
 )
 
 type fingerprintCommand struct {
@@ -24,7 +21,7 @@ func (c *fingerprintCommand) Run(app *app) error {
 	if err != nil {
 		return err
 	}
-	var keys io.Reader = transform.NewReader(app.stdin, unicode.BOMOverride(transform.Nop))
+	keys := table.Text(app.stdin)
 	if len(c.Keys) > 0 && c.Keys[0] != "-" {
 		keys = strings.NewReader(strings.Join(c.Keys, "\n"))
 	}

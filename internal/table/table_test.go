@@ -31,7 +31,7 @@ func readAll(text string) (rows [][]string, lines []int, err error) {
 }
 
 func TestSavedFormsGiveTheSameRows(t *testing.T) {
-	const clean = "api_key,customer,plan\na,Zoë,pro\nb,,free\n"
+	const clean = "api_key,customer,plan\na,Café,pro\nb,,free\n"
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	require.NoError(t, err)
 	for name, text := range map[string]string{
@@ -42,15 +42,15 @@ func TestSavedFormsGiveTheSameRows(t *testing.T) {
 		"BOM and CRLF": "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"UTF-16":       utf16,
 		"titles":       "Keys, by \"plan\nKey,all\n\n" + clean,
-		"blank rows":   "api_key,customer,plan\n,,\na,Zoë,pro\n  \n\nb,,free",
-		"spelling":     " API Key ,CUSTOMER, \"Plan\"\n a , \"Zoë\",pro\u00a0\nb,,free,,\n",
-		"other order":  "plan,note,key,customer\npro,x,a,Zoë\nfree,y,b\n",
-		"best name":    "key,api_key,customer,plan\n1,a,Zoë,pro\n2,b,,free\n",
-		"joined files": "api_key,customer,plan\na,Zoë,pro\napi_key,customer,plan\nb,,free\n",
+		"blank rows":   "api_key,customer,plan\n,,\na,Café,pro\n  \n\nb,,free",
+		"spelling":     " API Key ,CUSTOMER, \"Plan\"\n a , \"Café\",pro\u00a0\nb,,free,,\n",
+		"other order":  "plan,note,key,customer\npro,x,a,Café\nfree,y,b\n",
+		"best name":    "key,api_key,customer,plan\n1,a,Café,pro\n2,b,,free\n",
+		"joined files": "api_key,customer,plan\na,Café,pro\napi_key,customer,plan\nb,,free\n",
 	} {
 		rows, _, err := readAll(text)
 		require.NoError(t, err, name)
-		require.Equal(t, [][]string{{"a", "Zoë", "pro"}, {"b", "", "free"}}, rows, name)
+		require.Equal(t, [][]string{{"a", "Café", "pro"}, {"b", "", "free"}}, rows, name)
 	}
 }
 

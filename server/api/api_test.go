@@ -58,26 +58,26 @@ func requireRefusal(t *testing.T, err error, status int, words string) {
 func TestAnEventReachesItsWatcher(t *testing.T) {
 	f, ctx := start(t), t.Context()
 	f.publish("sku.42", 1, "5000")
-	f.watch("sku.42", "ann")
+	f.watch("sku.42", "w1")
 	require.Equal(t, dispatch.Published{Topic: "sku.42", Version: 7, Lane: dispatch.Bulk, Policy: dispatch.Every}, f.publish("sku.42", 7, "3999"))
 
 	hook := f.Hook(t)
 	data, err := json.Marshal(hook.Data)
 	require.NoError(t, err)
-	require.JSONEq(t, `{"topic":"sku.42","version":7,"value":3999,"previous":5000,"payload":{"name":"<Kettle>"},"Watcher":"ann","Address":"device-ann"}`, string(data))
+	require.JSONEq(t, `{"topic":"sku.42","version":7,"value":3999,"previous":5000,"payload":{"name":"<Kettle>"},"Watcher":"w1","Address":"device-w1"}`, string(data))
 	f.Await(t, hook.ID, dispatch.Accepted)
 
 	require.True(t, f.publish("sku.42", 7, "3999").Repeat)
 	_, err = f.Publish(ctx, dispatch.Publication{Topic: "sku.42", Version: 6})
 	requireRefusal(t, err, http.StatusConflict, "older")
 
-	f.watch("sku.42", "bob")
-	require.NoError(t, f.RemoveWatcher(ctx, "sku.42", "ann"))
-	require.Equal(t, []string{"bob"}, f.ids("sku.42", 0))
-	require.Equal(t, []string{"ann"}, f.ids("sku.42", 7))
+	f.watch("sku.42", "w2")
+	require.NoError(t, f.RemoveWatcher(ctx, "sku.42", "w1"))
+	require.Equal(t, []string{"w2"}, f.ids("sku.42", 0))
+	require.Equal(t, []string{"w1"}, f.ids("sku.42", 7))
 
 	listed, err := f.Deliveries(ctx, dispatch.Filter{
-		Topic: "sku.42", Version: 7, Watcher: "ann", Channel: "hook", Lane: dispatch.Bulk, States: []dispatch.State{dispatch.Accepted, dispatch.Failed},
+		Topic: "sku.42", Version: 7, Watcher: "w1", Channel: "hook", Lane: dispatch.Bulk, States: []dispatch.State{dispatch.Accepted, dispatch.Failed},
 	})
 	require.NoError(t, err)
 	delivery, err := f.Delivery(ctx, hook.ID)
@@ -88,7 +88,7 @@ func TestAnEventReachesItsWatcher(t *testing.T) {
 func TestAPausedLaneShowsItsProgress(t *testing.T) {
 	f, ctx := start(t), t.Context()
 	require.NoError(t, f.Pause(ctx, dispatch.Bulk))
-	f.watch("sku.42", "ann")
+	f.watch("sku.42", "w1")
 	f.publish("sku.42", 1, "1")
 
 	progress, err := f.Progress(ctx, "sku.42")
@@ -109,7 +109,7 @@ func TestAPausedLaneShowsItsProgress(t *testing.T) {
 func TestDeadLettersAreRetried(t *testing.T) {
 	f, ctx := start(t), t.Context()
 	f.HookStatus.Store(http.StatusGone)
-	f.watch("sku.42", "ann")
+	f.watch("sku.42", "w1")
 	f.publish("sku.42", 1, "1")
 	id := f.Hook(t).ID
 	for _, filter := range []dispatch.Filter{{ID: id}, {Channel: "hook"}} {
@@ -135,8 +135,8 @@ func TestAnyNameSurvivesThePath(t *testing.T) {
 
 func TestAKeysTopicHasOneSpelling(t *testing.T) {
 	f := start(t)
-	f.watch("key.9F86D081884C7D65", "ann")
-	_, err := f.Import(t.Context(), strings.NewReader("id,address\nbob,x"), "key.9f86d081884c7d65"+strings.Repeat("0", 48), "hook")
+	f.watch("key.9F86D081884C7D65", "w1")
+	_, err := f.Import(t.Context(), strings.NewReader("id,address\nw2,x"), "key.9f86d081884c7d65"+strings.Repeat("0", 48), "hook")
 	require.NoError(t, err)
 	stored, err := f.Options.Dispatcher.Watchers(t.Context(), "key.sha256:9f86d081884c7d65", "", 0)
 	require.NoError(t, err)
@@ -145,26 +145,26 @@ func TestAKeysTopicHasOneSpelling(t *testing.T) {
 
 func TestPatchChangesOnlyWhatItNames(t *testing.T) {
 	f := start(t)
-	const ann = " /v1/topics/sku.42/watchers/ann"
-	f.raw("PUT"+ann, `{"channel":"hook","address":"x","secret":"hush","above":1,"below":2}`)
-	require.NoError(t, f.Options.Dispatcher.Unsubscribe(t.Context(), "sku.42", "ann"))
-	_, patched := f.raw("PATCH"+ann, `{"muted":true,"above":null}`)
-	require.JSONEq(t, `{"topic":"sku.42","id":"ann","channel":"hook","address":"x","unsubscribed":true,"muted":true,"below":2}`, patched)
+	const w1 = " /v1/topics/sku.42/watchers/w1"
+	f.raw("PUT"+w1, `{"channel":"hook","address":"x","secret":"hush","above":1,"below":2}`)
+	require.NoError(t, f.Options.Dispatcher.Unsubscribe(t.Context(), "sku.42", "w1"))
+	_, patched := f.raw("PATCH"+w1, `{"muted":true,"above":null}`)
+	require.JSONEq(t, `{"topic":"sku.42","id":"w1","channel":"hook","address":"x","unsubscribed":true,"muted":true,"below":2}`, patched)
 
-	f.raw("PATCH"+ann, `{"unsubscribed":false}`)
-	_, read := f.raw("GET"+ann, "")
-	require.JSONEq(t, `{"topic":"sku.42","id":"ann","channel":"hook","address":"x","muted":true,"below":2}`, read)
-	stored, err := f.Options.Dispatcher.Watcher(t.Context(), "sku.42", "ann")
+	f.raw("PATCH"+w1, `{"unsubscribed":false}`)
+	_, read := f.raw("GET"+w1, "")
+	require.JSONEq(t, `{"topic":"sku.42","id":"w1","channel":"hook","address":"x","muted":true,"below":2}`, read)
+	stored, err := f.Options.Dispatcher.Watcher(t.Context(), "sku.42", "w1")
 	require.NoError(t, err)
 	require.Equal(t, "hush", stored.Secret)
 }
 
 func TestImport(t *testing.T) {
 	f := start(t)
-	imported, err := f.Import(t.Context(), strings.NewReader("id,channel,address,bellow\nann,hook,x,1\nbob,hook,y,\ncy,hook,z,\n"), "sku.42", "")
+	imported, err := f.Import(t.Context(), strings.NewReader("id,channel,address,bellow\nw1,hook,x,1\nw2,hook,y,\nw3,hook,z,\n"), "sku.42", "")
 	require.NoError(t, err)
 	require.Equal(t, api.Imported{Count: 3, Ignored: []string{"bellow"}}, imported)
-	require.Equal(t, []string{"ann", "bob", "cy"}, f.ids("sku.42", 0))
+	require.Equal(t, []string{"w1", "w2", "w3"}, f.ids("sku.42", 0))
 }
 
 // This one streams, so it goes around the check against the file, which reads a whole body first.
@@ -177,10 +177,10 @@ func TestAFailedImportLeavesNothing(t *testing.T) {
 	}
 	const header = "topic,id,channel,address,below\n"
 	for row, words := range map[string]string{
-		",ann,pigeon,x,\n":             `line 20002: there is no channel called "pigeon"; nothing was imported`,
-		",ann,hook,x,cheap\n":          "line 20002: below must be a plain number",
-		",ann,calls,http://10.0.0.1\n": "line 20002: address: on a private network",
-		"key.hush,ann,hook,x,\n":       "line 20002: topic: what follows key. is not a key fingerprint",
+		",w1,pigeon,x,\n":             `line 20002: there is no channel called "pigeon"; nothing was imported`,
+		",w1,hook,x,cheap\n":          "line 20002: below must be a plain number",
+		",w1,calls,http://10.0.0.1\n": "line 20002: address: on a private network",
+		"key.hush,w1,hook,x,\n":       "line 20002: topic: what follows key. is not a key fingerprint",
 	} {
 		_, err := f.Import(t.Context(), strings.NewReader(header+good.String()+row+good.String()), "sku.42", "")
 		requireRefusal(t, err, http.StatusBadRequest, words)
@@ -238,12 +238,12 @@ func TestRefusalsNameTheFieldAndNoSecret(t *testing.T) {
 		{"GET /v1/topics/a/versions/x/audience", "", 400, "version must be"},
 		{"GET /v1/topics/key.hush", "", 400, "ask for alert.ID"},
 		{"GET /v1/topics/rule.burst/versions/1/audience", "", 400, "ask for alert.ID"},
-		{"PUT /v1/topics/rule.*/watchers/ann", `{"channel":"hook","address":"x"}`, 400, "not a pattern"},
-		{"PUT /v1/topics/alert.1/watchers/ann", `{"channel":"hook","address":"x"}`, 400, "cannot be watched"},
-		{"PUT /v1/topics/key.hush/watchers/ann", `{}`, 400, "not a key fingerprint"},
-		{"PUT /v1/topics/a/watchers/ann", `{"channel":"hook","address":"x","below":"hush"}`, 400, `"below must be a number`},
-		{"PUT /v1/topics/a/watchers/ann", `{"channel":"hook","address":"x","secret":"whsec_hush!"}`, 400, "secret: "},
-		{"PATCH /v1/topics/a/watchers/ann", `{}`, 404, "no watcher"},
+		{"PUT /v1/topics/rule.*/watchers/w1", `{"channel":"hook","address":"x"}`, 400, "not a pattern"},
+		{"PUT /v1/topics/alert.1/watchers/w1", `{"channel":"hook","address":"x"}`, 400, "cannot be watched"},
+		{"PUT /v1/topics/key.hush/watchers/w1", `{}`, 400, "not a key fingerprint"},
+		{"PUT /v1/topics/a/watchers/w1", `{"channel":"hook","address":"x","below":"hush"}`, 400, `"below must be a number`},
+		{"PUT /v1/topics/a/watchers/w1", `{"channel":"hook","address":"x","secret":"whsec_hush!"}`, 400, "secret: "},
+		{"PATCH /v1/topics/a/watchers/w1", `{}`, 404, "no watcher"},
 		{"GET /v1/deliveries?limit=1001", "", 400, "limit must be from 1 to 1000"},
 		{"GET /v1/deliveries?state=lost", "", 400, "state: "},
 		{"GET /v1/deliveries/msg_1", "", 404, "no delivery"},

@@ -70,10 +70,10 @@ func standings(usages []rules.Usage) (words []string) {
 
 func TestANodeDescribesItsTraffic(t *testing.T) {
 	l := startLive(t, "rules: [{name: hourly, window: 1h, threshold: 10}, {name: errors, window: 1h, threshold: 10, per: [], ratio: {over: 50%}}]")
-	l.use(2, "ann")
-	l.use(5, "bob")
-	ann, bob := harness.Fingerprint("ann"), harness.Fingerprint("bob")
-	want := []string{"hourly key " + bob + " 5/10", "hourly key " + ann + " 2/10"}
+	l.use(2, "w1")
+	l.use(5, "w2")
+	w1, w2 := harness.Fingerprint("w1"), harness.Fingerprint("w2")
+	want := []string{"hourly key " + w2 + " 5/10", "hourly key " + w1 + " 2/10"}
 	require.Equal(t, want, standings(ask[api.Page[rules.Usage]](l, "GET /v1/top", "").Items)[:2])
 
 	var nodes api.Nodes
@@ -126,10 +126,10 @@ func TestLookupNeverGivesARawKeyBack(t *testing.T) {
 func TestAlertsArePagedFiringAndResolved(t *testing.T) {
 	const kept = "{name: kept, window: 1h, threshold: 3}"
 	l := startLive(t, "rules: [{name: removed, window: 1h, threshold: 1}, "+kept+"]")
-	for _, key := range []string{"ann", "bob", "cy"} {
+	for _, key := range []string{"w1", "w2", "w3"} {
 		l.use(2, key)
 	}
-	l.use(3, "cy")
+	l.use(3, "w3")
 	walk := func(query string, want int) {
 		all, paged := l.awaitAlerts(query, want).Items, []api.Alert{}
 		for page := (api.Alerts{}); len(paged) == 0 || page.Next != ""; paged = append(paged, page.Items...) {
@@ -138,7 +138,7 @@ func TestAlertsArePagedFiringAndResolved(t *testing.T) {
 		require.Equal(t, all, paged)
 	}
 	walk("?state=firing", 4)
-	l.awaitAlerts("?key="+harness.Fingerprint("cy"), 2)
+	l.awaitAlerts("?key="+harness.Fingerprint("w3"), 2)
 	page := l.awaitAlerts("?rule=kept", 1)
 	require.EqualValues(t, 4, page.Open)
 
@@ -165,14 +165,14 @@ func TestUrgentAlertsFollowTheirRulesLane(t *testing.T) {
 	for name, store := range map[string]string{"sqlite": "", "postgres": fmt.Sprintf("fleet: {database: %q}", testenv.Postgres(t))} {
 		t.Run(name, func(t *testing.T) {
 			l := startLive(t, fmt.Sprintf(settings, "bulk")+store)
-			l.use(2, "ann")
+			l.use(2, "w1")
 			l.awaitAlerts("?urgent=false", 3)
 			require.Equal(t, "page", l.awaitAlerts("?urgent=true", 1).Items[0].Rule)
-			l.awaitAlerts("?urgent=true&key="+harness.Fingerprint("ann"), 1)
+			l.awaitAlerts("?urgent=true&key="+harness.Fingerprint("w1"), 1)
 
 			l.node.Configure("token: " + apitest.Token + "\n" + fmt.Sprintf(settings, "critical") + store)
 			l.node.AwaitLog("reloaded")
-			l.use(1, "ann") // a row is written again when its count has moved
+			l.use(1, "w1") // a row is written again when its count has moved
 			l.awaitAlerts("?urgent=true", 2)
 		})
 	}

@@ -28,7 +28,7 @@ type fixture struct {
 func start(t *testing.T) fixture {
 	rig := apitest.Start(t)
 	d := rig.Options.Dispatcher
-	require.NoError(t, d.PutWatcher(t.Context(), dispatch.Watcher{Topic: topic, ID: "ann", Channel: "hook", Address: "x"}))
+	require.NoError(t, d.PutWatcher(t.Context(), dispatch.Watcher{Topic: topic, ID: "w1", Channel: "hook", Address: "x"}))
 	return fixture{rig, d, New(Options{Dispatcher: d, Channel: rig.Options.Channel, Logger: rig.Options.Logger})}
 }
 
@@ -42,17 +42,17 @@ func (f fixture) call(method, url, body string, header http.Header) *httptest.Re
 func TestOnlyASignedPostUnsubscribes(t *testing.T) {
 	f := start(t)
 	unsubscribed := func() bool {
-		watcher, err := f.Watcher(t.Context(), topic, "ann")
+		watcher, err := f.Watcher(t.Context(), topic, "w1")
 		require.NoError(t, err)
 		return watcher.Unsubscribed
 	}
-	link := UnsubscribeURL("https://example.com/", f.Secret(), topic, "ann")
+	link := UnsubscribeURL("https://example.com/", f.Secret(), topic, "w1")
 
 	asked := f.call(http.MethodGet, link, "", nil)
 	require.Contains(t, asked.Body.String(), `<form method="post">`)
 	require.Contains(t, asked.Body.String(), "&lt;script&gt;")
 	require.Equal(t, http.StatusOK, f.call(http.MethodHead, link, "", nil).Code)
-	for _, forged := range []string{UnsubscribeURL("", []byte("guess"), topic, "ann"), link[:len(link)-4], unsubscribePath + "AA"} {
+	for _, forged := range []string{UnsubscribeURL("", []byte("guess"), topic, "w1"), link[:len(link)-4], unsubscribePath + "AA"} {
 		require.Equal(t, http.StatusNotFound, f.call(http.MethodPost, forged, "", nil).Code)
 	}
 	require.False(t, unsubscribed())
@@ -111,12 +111,12 @@ func TestNothingElseIsServed(t *testing.T) {
 
 // Links that have been mailed must go on working.
 func TestTheLinksFormatIsFixed(t *testing.T) {
-	topic, watcher, ok := readToken([]byte("secret"), "iC6fDojPAyfjE6aXaT21Y3NrdS40MgBhbm4")
-	require.Equal(t, []any{"sku.42", "ann", true}, []any{topic, watcher, ok})
+	topic, watcher, ok := readToken([]byte("secret"), "ECQSboqU85b0c8Y0eoNQ3HNrdS40MgB3MQ")
+	require.Equal(t, []any{"sku.42", "w1", true}, []any{topic, watcher, ok})
 }
 
 func FuzzToken(f *testing.F) {
-	f.Add("sku.42", "ann")
+	f.Add("sku.42", "w1")
 	f.Fuzz(func(t *testing.T, topic, watcher string) {
 		_, _, ok := readToken([]byte("secret"), topic)
 		require.False(t, ok)

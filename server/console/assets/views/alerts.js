@@ -55,7 +55,7 @@ function countCell(alert) {
   return [h("strong", null, count), note(limit)];
 }
 
-export function alertTable(alerts, resolved) {
+export function alertTable(alerts, resolved, about = "") {
   const when = resolved
     ? [["Resolved", (alert) => [moment(alert.resolved_at), note(`${reasons[alert.reason]} after ${lasted(alert)}`)]]]
     : [
@@ -68,5 +68,5 @@ export function alertTable(alerts, resolved) {
     [resolved ? "Peak" : "Count", countCell],
     ["Trend", sparkline, "trend"],
     ...when,
-  ], resolved ? "No past alerts." : "No alerts are firing.");
+  ], resolved ? `No past alerts${about}.` : `No alerts${about} are firing.`);
 }

@@ -37,8 +37,8 @@ export function draw([found, top, firing, resolved], { key, ip, customer, route 
       field("Route", "route", { value: route }),
       h("button.primary", null, "Look up")),
     found && h("section.card", { "aria-label": "Counts now" }, loaded(found, () => counts(found, top.items ?? [], nodes))),
-    firing && card("Firing", null, loaded(firing, ({ items }) => alertTable(items, false))),
-    resolved && card("Latest past alerts", null, loaded(resolved, ({ items }) => alertTable(items, true))),
+    firing && card("Firing", null, loaded(firing, ({ items }) => alertTable(items, false, " about this key"))),
+    resolved && card("Latest past alerts", null, loaded(resolved, ({ items }) => alertTable(items, true, " about this key"))),
   ];
 }
 
