@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"runtime"
 	"time"
 
 	als "github.com/envoyproxy/go-control-plane/envoy/service/accesslog/v3"
@@ -28,9 +29,9 @@ const (
 	// window must stay under Envoy's connection buffer. With a larger one, Envoy fills that buffer while
 	// ratewatch is frozen, and then stops reading users' uploads.
 	window = 512 << 10
-	// workers keep their grown stacks from one stream to the next. Streams beyond them get new goroutines.
-	// They take turns, so with many more than are needed each finds its stack gone from the cache.
-	workers = 288
+	// Workers keep their grown stacks from one stream to the next. Streams beyond them get new goroutines.
+	// They take turns, so with many more than a portion needs, each finds its stack gone from the cache.
+	workersPerCore, maxWorkers = 64, 256
 	// maxMessage leaves room for buffered bodies. gRPC fails a stream with a larger message by itself.
 	maxMessage  = 64 << 20
 	maxMetadata = 1 << 20
@@ -108,7 +109,7 @@ func Listen(ctx context.Context, settings Settings, with Options) (*Server, erro
 func tuning() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ForceServerCodecV2(wire.Codec()),
-		grpc.NumStreamWorkers(workers),
+		grpc.NumStreamWorkers(uint32(min(workersPerCore*runtime.GOMAXPROCS(0), maxWorkers))),
 		grpc.StaticConnWindowSize(window),
 		grpc.StaticStreamWindowSize(window),
 		grpc.MaxRecvMsgSize(maxMessage),
@@ -122,10 +123,10 @@ func tuning() []grpc.ServerOption {
 
 // register serves the one stream of a generated service with a handler that cannot fail.
 func (s *Server) register(service grpc.ServiceDesc, serve func(grpc.ServerStream)) {
-	method := service.Streams[0]
+	method, streamPerRequest := service.Streams[0], service.ServiceName == proc.ExternalProcessor_ServiceDesc.ServiceName
 	method.Handler = func(_ any, stream grpc.ServerStream) error {
 		defer s.feed.Recover()
-		noteEnvoy(stream.Context())
+		noteEnvoy(stream.Context(), streamPerRequest)
 		serve(stream)
 		return nil
 	}

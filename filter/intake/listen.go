@@ -8,11 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
-
-	"google.golang.org/grpc/peer"
 )
 
 func listen(ctx context.Context, at Endpoint) (net.Listener, error) {
@@ -46,56 +42,4 @@ func stale(ctx context.Context, path string) bool {
 		_ = conn.Close() // nothing was written
 	}
 	return errors.Is(err, syscall.ECONNREFUSED)
-}
-
-// envoys is a listener that counts Envoy's connections. A connection is Envoy's once it has carried traffic,
-// so that health probes and port scans do not pass for one.
-type envoys struct {
-	net.Listener
-	open atomic.Int64
-	ever atomic.Bool
-}
-
-func (e *envoys) Accept() (net.Conn, error) {
-	accepted, err := e.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return &conn{Conn: accepted, link: link{Addr: accepted.LocalAddr(), envoys: e}}, nil
-}
-
-type conn struct {
-	net.Conn
-	link link
-}
-
-// LocalAddr carries the link to the connection's streams, which a stats handler would do at far greater cost.
-func (c *conn) LocalAddr() net.Addr { return &c.link }
-
-func (c *conn) Close() error {
-	c.link.settled.Do(func() {})
-	if c.link.counted.Swap(false) {
-		c.link.envoys.open.Add(-1)
-	}
-	return c.Conn.Close()
-}
-
-type link struct {
-	net.Addr
-	envoys  *envoys
-	settled sync.Once // by the first stream, or by closing
-	counted atomic.Bool
-}
-
-// noteEnvoy marks the connection of a stream as Envoy's.
-func noteEnvoy(ctx context.Context) {
-	if from, ok := peer.FromContext(ctx); ok {
-		if l, ok := from.LocalAddr.(*link); ok {
-			l.settled.Do(func() {
-				l.counted.Store(true)
-				l.envoys.open.Add(1)
-				l.envoys.ever.Store(true)
-			})
-		}
-	}
 }
