@@ -89,12 +89,8 @@ func (s server) showEachKey(b *testing.B, call *load.Template) {
 	s.drive(b, call, load.Sequence(0, 1), *keyCount)
 }
 
-// baseline is the empty server's cost for the calls that Envoy makes to this node through ext_proc.
-func baseline(b *testing.B, node *harness.Node) cost {
-	empty, call := startEmptyServer(b, measuredCore), node.Record()
-	empty.drive(b, call, load.Standard(*keyCount), *requests/20)
-	return empty.drive(b, call, load.Standard(*keyCount), *requests/2)
-}
+// baseline is the empty server's cost, for a load that cannot take turns with it.
+func baseline(b *testing.B, node *harness.Node) cost { return inTurns(emptyEntrant(b, node))[0] }
 
 // report replaces the time an operation, which means nothing here, with a figure.
 func report(b *testing.B, figure float64, unit string) {

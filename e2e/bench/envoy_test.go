@@ -199,11 +199,15 @@ func BenchmarkPeerDirect(b *testing.B) {
 	idle.Configure(load.StandardRules)
 	call := askPeer(idle.EnvoyConfig(harness.StartUpstream(b), "--intake", "access-log")).Record(load.WithKey)
 	peer.showEachKey(b, call)
-	base := peer.drive(b, call, load.Standard(*keyCount), *requests)
-	for intake, count := range map[string]int{"ext-proc": *requests, "access-log": 4 * *requests} {
+	intakes, entrants := []string{"ext-proc", "access-log"}, []entrant{standardEntrant(b, peer, call, *requests)}
+	for i, count := range []int{*requests, 4 * *requests} {
+		node := startNode(b, measuredCore, load.StandardRules)
+		entrants = append(entrants, nodeEntrant(b, node, node.Record("--intake", intakes[i]), count))
+	}
+	costs := inTurns(entrants...)
+	for i, intake := range intakes {
 		b.Run(intake, func(b *testing.B) {
-			node := startNode(b, measuredCore, load.StandardRules)
-			spent := standardCost(b, node, node.Record("--intake", intake), load.Standard(*keyCount), count)
+			spent, base := costs[i+1], costs[0]
 			reportRatio(b, spent.cpu, base.cpu, "µs/req")
 			report(b, base.cpu/spent.cpu, "speedup")
 			reportMemory(b, spent.peak)

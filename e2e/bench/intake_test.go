@@ -12,23 +12,27 @@ import (
 	"github.com/ratewatch/ratewatch/e2e/load"
 )
 
-// standardCost runs the standard load against a node, and checks that it counted every request.
-func standardCost(b *testing.B, node *harness.Node, call *load.Template, keys load.Keys, count int) cost {
-	serverOf(node).showEachKey(b, call)
-	defer profile(b, node)()
-	spent := serverOf(node).drive(b, call, keys, count)
-	node.AwaitRequests(*keyCount + count)
-	return spent
-}
-
 func benchmarkIntake(b *testing.B, intake string, count int) {
 	pinDriver(b)
 	node := startNode(b, measuredCore, load.StandardRules)
-	spent := standardCost(b, node, node.Record("--intake", intake), load.Standard(*keyCount), count)
-	node.Kill()
-	reportRatio(b, spent.cpu, baseline(b, node).cpu, "µs/req")
-	report(b, spent.PerSecond(), "req/s")
-	reportMemory(b, spent.peak)
+	ours, empty := nodeEntrant(b, node, node.Record("--intake", intake), count), emptyEntrant(b, node)
+	defer profile(b, node)()
+	costs := inTurns(ours, empty)
+	reportRatio(b, costs[0].cpu, costs[1].cpu, "µs/req")
+	report(b, costs[0].PerSecond(), "req/s")
+	reportMemory(b, costs[0].peak)
+}
+
+// compareRules reports the standard load's cost under some rules, as a ratio to that under others.
+func compareRules(b *testing.B, intake, rules, baseRules string) {
+	pinDriver(b)
+	enter := func(rules string) entrant {
+		node := startNode(b, measuredCore, rules)
+		return nodeEntrant(b, node, node.Record("--intake", intake), *requests)
+	}
+	costs := inTurns(enter(rules), enter(baseRules))
+	reportRatio(b, costs[0].cpu, costs[1].cpu, "µs/req")
+	reportMemory(b, costs[0].peak)
 }
 
 // Target: a ratio of at most 0.6 to the empty server, in at most 200 MB.
@@ -49,24 +53,14 @@ const tenRules = load.StandardRules + `
 `
 
 // Ten rules over three groupings, all matching. Target: a ratio of at most 2 to the standard two.
-func BenchmarkTenRules(b *testing.B) {
-	pinDriver(b)
-	run := func(rules string) cost {
-		node := startNode(b, measuredCore, rules)
-		defer node.Kill()
-		return standardCost(b, node, node.Record(), load.Standard(*keyCount), *requests)
-	}
-	two, ten := run(load.StandardRules), run(tenRules)
-	reportRatio(b, ten.cpu, two.cpu, "µs/req")
-	reportMemory(b, ten.peak)
-}
+func BenchmarkTenRules(b *testing.B) { compareRules(b, "ext-proc", tenRules, load.StandardRules) }
 
 // Traffic of other shapes through ext_proc, as a ratio to the standard load on the same node.
 func BenchmarkShapes(b *testing.B) {
 	pinDriver(b)
 	node := startNode(b, measuredCore, load.StandardRules)
 	call, upstream := node.Record(), harness.StartUpstream(b)
-	base := standardCost(b, node, call, load.Standard(*keyCount), *requests/2)
+	serverOf(node).showEachKey(b, call)
 	recorded := func(request func(key string) load.Request) *load.Template {
 		return node.EnvoyConfig(upstream).Record(request)
 	}
@@ -92,7 +86,11 @@ func BenchmarkShapes(b *testing.B) {
 		}), load.Standard(*keyCount)},
 	} {
 		b.Run(shape.name, func(b *testing.B) {
-			reportRatio(b, serverOf(node).drive(b, shape.call, shape.keys, *requests/2).cpu, base.cpu, "µs/req")
+			base := standardEntrant(b, serverOf(node), call, *requests/2)
+			shaped := base
+			shaped.turn = func(count int) cost { return shaped.drive(b, shape.call, shape.keys, count) }
+			costs := inTurns(shaped, base)
+			reportRatio(b, costs[0].cpu, costs[1].cpu, "µs/req")
 		})
 	}
 }

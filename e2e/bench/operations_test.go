@@ -37,24 +37,16 @@ func routeRules(count int) string {
 
 // Rules for other routes, as a ratio to the standard two, through the access log, where they show most.
 func BenchmarkManyRules(b *testing.B) {
-	pinDriver(b)
-	run := func(rules string) cost {
-		node := startNode(b, measuredCore, rules)
-		defer node.Kill()
-		return standardCost(b, node, node.Record("--intake", "access-log"), load.Standard(*keyCount), *requests)
-	}
-	few, many := run(routeRules(3)), run(routeRules(*ruleCount))
-	reportRatio(b, many.cpu, few.cpu, "µs/req")
-	reportMemory(b, many.peak)
+	compareRules(b, "access-log", routeRules(*ruleCount), routeRules(3))
 }
 
-func plansFile(b *testing.B, node *harness.Node) {
+func plansFile(b *testing.B, node *harness.Node, fingerprint func(key string) string) {
 	file, err := os.Create(filepath.Join(node.Dir, "plans.csv"))
 	require.NoError(b, err)
 	out := bufio.NewWriter(file)
 	fmt.Fprintln(out, "key,customer,plan")
 	for i := range *keyCount {
-		fmt.Fprintf(out, "%s,customer-%d,pro\n", harness.Fingerprint(load.Key(i)), i/4)
+		fmt.Fprintf(out, "%s,customer-%d,pro\n", fingerprint(load.Key(i)), i/4)
 	}
 	require.NoError(b, out.Flush())
 	require.NoError(b, file.Close())
@@ -87,6 +79,6 @@ func BenchmarkOperations(b *testing.B) {
 	timed(b, "restart", node.Start)
 	require.EqualValues(b, *keyCount, node.Metric("ratewatch_subjects"))
 
-	plansFile(b, node)
+	plansFile(b, node, harness.Fingerprint)
 	timed(b, "reload-plans", func() { node.Configure("plans: plans.csv\n" + routeRules(*ruleCount)); node.AwaitLog("was reloaded") })
 }
