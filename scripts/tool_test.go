@@ -23,6 +23,12 @@ build-essential) last=gcc ;;
 esac
 echo "Setting up $last"
 ln -s sh "$PATH/$last"`
+	// aptGetOfDebian12 has its package only when it is given a list of sources with the backports.
+	aptGetOfDebian12 = `for last; do case $last in *SourceList=*) list=${last#*=} ;; esac; done
+case $* in
+indextargets*) echo file:/mirror ;;
+*install*) [ "$list" ] && awk '/^deb file:.mirror bookworm-backports main$/ {ok = 1} END {exit !ok}' "$list" && ln -s sh "$PATH/$last" ;;
+esac`
 )
 
 // bareMachine makes a folder to be the whole PATH, with the basic commands and these scripts.
@@ -54,6 +60,21 @@ func TestAMissingPackageIsInstalledOnce(t *testing.T) {
 			require.Equal(t, filepath.Join(bin, program), testenv.Output(t, tool(t, bin, name)))
 		}
 	}
+}
+
+func TestValkeyComesFromTheBackportsOnDebian12(t *testing.T) {
+	bin := bareMachine(t, map[string]string{"sudo": sudo, "apt-get": aptGetOfDebian12})
+	require.Equal(t, filepath.Join(bin, "valkey-server"), testenv.Output(t, tool(t, bin, "valkey")))
+}
+
+func TestOnlyAServiceThatWasJustInstalledIsStopped(t *testing.T) {
+	bin := bareMachine(t, map[string]string{"sudo": sudo, "apt-get": aptGet, "systemctl": `echo "$*" >>"$PATH/calls"`})
+	for _, name := range []string{"alertmanager", "alertmanager", "chromium"} {
+		testenv.Output(t, tool(t, bin, name))
+	}
+	calls, err := os.ReadFile(filepath.Join(bin, "calls"))
+	require.NoError(t, err)
+	require.Equal(t, "disable --now prometheus-alertmanager\n", string(calls))
 }
 
 func TestWhatCannotBeInstalledSaysWhatToDo(t *testing.T) {
