@@ -87,7 +87,7 @@ func TestChartsOwnCertificatesWorkInEnvoy(t *testing.T) {
 
 	dir := mount(t, objects["Secret/ratewatch-envoy-tls"])
 	for i, host := range []string{"ratewatch.default.svc", "ratewatch-pods.default.svc", "ratewatch-0.ratewatch-pods.default.svc.cluster.local"} {
-		node.StartEnvoy("--tls-dir", dir, "--tls-name", host).Send(1, load.WithKey("ann"), 200)
+		node.StartEnvoy("--tls-dir", dir, "--tls-name", host).Send(1, load.WithKey("first"), 200)
 		node.AwaitRequests(i + 1)
 	}
 }

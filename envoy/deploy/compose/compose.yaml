@@ -1,6 +1,4 @@
 # Envoy on 127.0.0.1:8080 in front of a sample backend, and the console on 127.0.0.1:9003.
-name: ratewatch
-
 services:
   # No depends_on: Envoy serves whether ratewatch is up or not.
   envoy:
