@@ -26,7 +26,7 @@ func TestEachPriceReachesTheWatcherOnceThoughAnAnswerIsLost(t *testing.T) {
 		handler.ServeHTTP(httptest.NewRecorder(), r)
 		panic(http.ErrAbortHandler)
 	}))
-	require.NoError(t, rig.Options.Dispatcher.PutWatcher(ctx, dispatch.Watcher{Topic: "sku.42", ID: "ann", Channel: "hook", Address: "phone"}))
+	require.NoError(t, rig.Options.Dispatcher.PutWatcher(ctx, dispatch.Watcher{Topic: "sku.42", ID: "buyer-1", Channel: "hook", Address: "phone"}))
 
 	path := filepath.Join(t.TempDir(), "shop.db")
 	require.NoError(t, run(path, client.URL, []string{"set", "42", "5000"}))
@@ -43,6 +43,22 @@ func TestEachPriceReachesTheWatcherOnceThoughAnAnswerIsLost(t *testing.T) {
 	deliveries, err := client.Deliveries(ctx, dispatch.Filter{})
 	require.NoError(t, err)
 	require.Len(t, deliveries.Items, 2)
+}
+
+func TestARowThatConflictsDoesNotHoldUpTheRest(t *testing.T) {
+	rig, ctx := apitest.Start(t), t.Context()
+	client := apitest.Serve(t, api.New(rig.Options))
+	require.NoError(t, rig.Options.Dispatcher.PutWatcher(ctx, dispatch.Watcher{Topic: "sku.43", ID: "buyer-1", Channel: "hook", Address: "phone"}))
+	db, err := openShop(ctx, filepath.Join(t.TempDir(), "shop.db"))
+	require.NoError(t, err)
+	defer db.Close()
+	relay := relay{db: db, url: client.URL, token: client.Token}
+	require.NoError(t, relay.publish(ctx, event{Topic: "sku.42", Version: 7}))
+
+	require.NoError(t, setPrice(ctx, db, "42", 3999))
+	require.NoError(t, setPrice(ctx, db, "43", 1250))
+	require.NoError(t, relay.drain(ctx))
+	require.Equal(t, "1250", rig.Hook(t).Data.Value.String())
 }
 
 func TestAPriceIsNotSavedWithoutItsOutboxRow(t *testing.T) {

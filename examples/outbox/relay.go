@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"time"
 )
@@ -65,6 +66,10 @@ func (r relay) publish(ctx context.Context, next event) error {
 	}
 	defer reply.Body.Close()
 	reason, err := io.ReadAll(io.LimitReader(reply.Body, 4096))
+	if reply.StatusCode == http.StatusConflict { // no retry can succeed, and the row would hold up every later one
+		log.Printf("giving up on a row: %s", reason)
+		return nil
+	}
 	if reply.StatusCode/100 != 2 {
 		return fmt.Errorf("%s: %s", reply.Status, reason)
 	}
