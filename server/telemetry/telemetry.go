@@ -4,6 +4,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,7 @@ func New(ctx context.Context, options Options) (*Telemetry, error) {
 		return nil, err
 	}
 	t := &Telemetry{Logger: local}
-	err = errors.Join(
+	err = cmp.Or( // one variable can be wrong for all three
 		t.startMetrics(ctx, identity),
 		t.startTraces(ctx, identity),
 		t.startLogs(ctx, identity, options.Log.Level),

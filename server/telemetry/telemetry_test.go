@@ -216,6 +216,12 @@ func TestBadVariablesAreNamed(t *testing.T) {
 	}
 }
 
+func TestAnEndpointThatIsWrongForEverySignalIsReportedOnce(t *testing.T) {
+	setenv(t, "OTEL_EXPORTER_OTLP_ENDPOINT="+testenv.FreeAddr(t))
+	_, err := telemetry.New(t.Context(), telemetry.Options{Output: io.Discard})
+	require.EqualError(t, err, "OTEL_EXPORTER_OTLP_ENDPOINT: want a URL, such as http://collector:4318")
+}
+
 func TestShutdownGivesUpOnACollectorThatHangs(t *testing.T) {
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
