@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -86,6 +87,31 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	output, err := exec.Command(testenv.Tool(t, "systemd-analyze"), "verify", write(t, "ratewatch.service", unit)).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	require.NotContains(t, string(output), "ratewatch.service")
+}
+
+// systemd reads the environment file again for a reload's commands, though not for the server.
+func TestTheUnitChecksAReloadInTheServersEnvironment(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("systemd exists only on Linux")
+	}
+	config := "RATEWATCH_CONFIG=" + write(t, "ratewatch.yaml", `token: "${NEW_SECRET}"`)
+	const secret = "NEW_SECRET=with spaces, and long enough"
+	line := regexp.MustCompile(`(?m)^ExecReload=(.*)`).FindStringSubmatch(read(t, "ratewatch.service"))[1]
+	line = strings.NewReplacer("/usr/local/bin/ratewatch", testenv.Ratewatch(t), "$$", "$").Replace(line)
+	reload := func(environment ...string) (string, error) {
+		// The outer shell stands for the server.
+		check := exec.Command("sh", "-c", `env MAINPID=$$ "$0" sh -c "$1"; exit $?`, secret, line)
+		check.Env = environment
+		output, err := check.CombinedOutput()
+		return string(output), err
+	}
+
+	output, err := reload(config)
+	require.Error(t, err, output)
+	require.Contains(t, output, "NEW_SECRET is not set")
+	output, err = reload(config, secret)
+	require.NoError(t, err, output)
 }
 
 // countsAndFailsOpen sends traffic through real Envoy, with ratewatch up and then dead.

@@ -36,6 +36,7 @@ tolerations: []
 affinity: {}
 
 central:
+  # Kubernetes refuses to change these in an upgrade: edit the PersistentVolumeClaims instead.
   storage:
     size: 5Gi
     className: "" # default: the cluster's
