@@ -45,14 +45,36 @@ func TestRulesFireWhenTheyShould(t *testing.T) {
 	testenv.Output(t, promtool(t, "test", "rules", "rules_test.yaml"))
 }
 
+type panel struct {
+	Type, Title string
+	Targets     []struct {
+		Expr    string
+		Instant bool
+	}
+}
+
+func panels(t *testing.T) []panel {
+	t.Helper()
+	var dashboard struct{ Panels []panel }
+	require.NoError(t, json.Unmarshal([]byte(read(t, "dashboard.json")), &dashboard))
+	require.NotEmpty(t, dashboard.Panels)
+	return dashboard.Panels
+}
+
+// Given a range, Grafana shows the last value in it, so a dead server would go on looking well.
+func TestSingleFiguresAskForThePresent(t *testing.T) {
+	t.Parallel()
+	for _, panel := range panels(t) {
+		for _, target := range panel.Targets {
+			assert.Equal(t, panel.Type == "stat", target.Instant, panel.Title)
+		}
+	}
+}
+
 func TestDashboardQueriesParse(t *testing.T) {
 	t.Parallel()
-	var dashboard struct {
-		Panels []struct{ Targets []struct{ Expr string } }
-	}
-	require.NoError(t, json.Unmarshal([]byte(read(t, "dashboard.json")), &dashboard))
 	var rules []string
-	for _, panel := range dashboard.Panels {
+	for _, panel := range panels(t) {
 		for _, target := range panel.Targets {
 			rules = append(rules, fmt.Sprintf("{record: query%d, expr: %q}", len(rules), strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")))
 		}
