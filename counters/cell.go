@@ -119,15 +119,13 @@ func (c Cell) wellFormed() bool {
 		return false
 	}
 	r := ring(c.data)
-	var sum int64
-	for i := range c.spec.Buckets {
-		count := int64(r.get(c.spec, i))
-		if count > 0 && i > r.head() {
+	// Buckets beyond the head would be from before the epoch.
+	for i := r.head() + 1; 0 < i && i < c.spec.Buckets; i++ {
+		if r.get(c.spec, i) > 0 {
 			return false
 		}
-		sum += count
 	}
-	return sum == int64(r.sum()) && r.head() >= 0 && r.head() < latest/c.spec.Width
+	return r.total(c.spec) == int64(r.sum()) && r.head() >= 0 && r.head() < latest/c.spec.Width
 }
 
 // latest is a time beyond any request, far enough from overflow to add a window to.

@@ -30,6 +30,20 @@ func (r ring) get(spec *Spec, i int64) uint32 {
 	return le.Uint32(r[bucketsAt+i*wide:])
 }
 
+// total adds the buckets up afresh.
+func (r ring) total(spec *Spec) (total int64) {
+	if r.isNarrow(spec) {
+		for _, count := range r[bucketsAt:] {
+			total += int64(count)
+		}
+		return total
+	}
+	for i := range spec.Buckets {
+		total += int64(r.get(spec, i))
+	}
+	return total
+}
+
 // set keeps the running sum.
 func (r ring) set(spec *Spec, i int64, count uint32) {
 	le.PutUint32(r[sumAt:], r.sum()-r.get(spec, i)+count)

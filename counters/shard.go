@@ -128,9 +128,17 @@ func (s *shard) demote(now int64) {
 	}
 }
 
-// rebuild is how a shard grows and shrinks. It leaves room for a quarter more subjects, within the bound.
+// rebuild is how a shard grows and shrinks.
 func (s *shard) rebuild(now int64) {
 	s.compact(max(0, now-linger))
+	s.reindex()
+}
+
+// reindex leaves room for a quarter more subjects, within the bound.
+func (s *shard) reindex() {
+	if cap(s.slab) > 2*len(s.slab) {
+		s.slab = slices.Clone(s.slab)
+	}
 	s.room = min(s.table.shardBound, s.subjects+s.subjects/4+leastRoom)
 	if size := s.room + s.room/3 + 1; size == len(s.index) {
 		clear(s.index)
@@ -184,7 +192,5 @@ func (s *shard) compact(emptyBy int64) {
 			kept = kept[:start]
 		}
 	}
-	if s.slab = kept; cap(kept) > 2*len(kept) {
-		s.slab = slices.Clone(kept)
-	}
+	s.slab = kept
 }

@@ -119,30 +119,18 @@ func (m *Merger) zeros(size int) []byte {
 	return m.data
 }
 
-// Stored is a subject's share with what is needed to keep it.
-type Stored struct {
-	ID        ID
-	Share     Share
-	Expires   int64 // when its counts will all have left their windows
-	busyUntil int64
-}
-
-// Shares visits, a batch at a time and holding no lock, every subject that will still have counts at a
+// Subjects visits, a batch at a time and holding no lock, every subject that will still have counts at a
 // time. The batch is reused.
-func (t *Table) Shares(at int64) iter.Seq[[]Stored] {
-	return func(yield func([]Stored) bool) {
-		var batch []Stored
-		var buffer []byte
+func (t *Table) Subjects(at int64) iter.Seq[[]ID] {
+	return func(yield func([]ID) bool) {
+		var batch []ID
 		for i := range t.shards {
 			s := &t.shards[i]
-			batch, buffer = batch[:0], buffer[:0]
+			batch = batch[:0]
 			s.mu.Lock()
 			for _, r := range s.rows() {
-				start := len(buffer)
-				var expires int64
-				if buffer, expires = r.appendShare(buffer, t.known(), at); expires > 0 {
-					until, _ := s.busy.Peek(r.id())
-					batch = append(batch, Stored{r.id(), buffer[start:], expires, until})
+				if r.expires(t.known()) > at {
+					batch = append(batch, r.id())
 				}
 			}
 			s.mu.Unlock()
@@ -151,19 +139,4 @@ func (t *Table) Shares(at int64) iter.Seq[[]Stored] {
 			}
 		}
 	}
-}
-
-// restore makes a share a subject's own counts again.
-func (t *Table) restore(stored Stored, byHash map[uint64]*Counter, now int64) {
-	entry := t.Lock(stored.ID, now)
-	defer entry.Unlock()
-	for hash, piece := range stored.Share.Pieces() {
-		data := piece[shareHeader:]
-		if counter := byHash[hash]; counter != nil && (Cell{&counter.Spec, data}).wellFormed() {
-			if cell := entry.ensure(counter, len(data)); len(cell.data) == len(data) {
-				copy(cell.data[noteSize:], data[noteSize:])
-			}
-		}
-	}
-	entry.KeepUntil(stored.busyUntil)
 }

@@ -1,13 +1,14 @@
 package counters
 
 import (
-	"bufio"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"hash/crc32"
 	"io"
-	"slices"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // A snapshot is a line naming its format, then blocks. A block is a kind, a size, a payload and a
@@ -21,143 +22,113 @@ const (
 	blockEnd      = 'E'
 
 	blockHeader   = 5
+	blockTrailer  = 4
 	blockTarget   = 1 << 20
 	maxBlock      = 128 << 20
+	busyUntilAt   = 16
+	shareSizeAt   = 24
 	subjectHeader = 28
 	specSize      = 24
+
+	// mostWorkers leaves a large machine's other cores to requests.
+	mostWorkers = 4
 )
 
-var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	errDamaged = errors.New("it is damaged")
-)
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // WriteSnapshot saves the counts that will stay in their windows for longer than `lasting`. Counting goes on
 // meanwhile. The writer's id lets a fleet know the counts again as the same node's.
 func WriteSnapshot(to io.Writer, writer string, tables map[uint8]*Table, now, lasting int64) error {
-	out := bufio.NewWriter(to) // keeps the first error for Flush
-	block := func(kind byte, payload []byte) {
-		header := le.AppendUint32([]byte{kind}, uint32(len(payload)))
-		sum := crc32.Update(crc32.Checksum(header, castagnoli), castagnoli, payload)
-		for _, part := range [][]byte{header, payload, le.AppendUint32(nil, sum)} {
-			_, _ = out.Write(part)
-		}
+	if _, err := to.Write(appendBlock([]byte(snapshotFormat), blockWriter, []byte(writer))); err != nil {
+		return err
 	}
-	_, _ = out.WriteString(snapshotFormat)
-	block(blockWriter, []byte(writer))
 	for number, table := range tables {
-		payload := []byte{number}
-		for _, counter := range table.known() {
-			if counter.span() > lasting {
-				payload, _ = binary.Append(payload, le, counter.Spec)
+		if err := table.save(to, number, now, lasting); err != nil {
+			return err
+		}
+	}
+	_, err := to.Write(appendBlock(nil, blockEnd, nil))
+	return err
+}
+
+func (t *Table) save(to io.Writer, number uint8, now, lasting int64) error {
+	saved, payload := registry{}, []byte{number}
+	for _, counter := range t.known() {
+		if counter.span() > lasting {
+			saved[counter.number] = counter
+			payload, _ = binary.Append(payload, le, counter.Spec) // its size is fixed
+		}
+	}
+	if len(saved) == 0 {
+		return nil
+	}
+	if _, err := to.Write(appendBlock(nil, blockTable, payload)); err != nil {
+		return err
+	}
+	var writing sync.Mutex
+	return inParallel(len(t.shards), func(i int, buffer *[]byte) error {
+		*buffer = t.shards[i].appendBlocks((*buffer)[:0], saved, now+lasting)
+		writing.Lock()
+		defer writing.Unlock()
+		_, err := to.Write(*buffer)
+		return err
+	})
+}
+
+// appendBlocks appends the subjects that will still have counts at a time.
+func (s *shard) appendBlocks(to []byte, saved registry, at int64) []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	start := len(to)
+	to = beginBlock(to, blockSubjects)
+	for _, r := range s.rows() {
+		if to = s.appendSubject(to, r, saved, at); len(to)-start >= blockTarget {
+			to = sealBlock(to, start)
+			start = len(to)
+			to = beginBlock(to, blockSubjects)
+		}
+	}
+	return sealBlock(to, start)
+}
+
+func (s *shard) appendSubject(to []byte, r row, saved registry, at int64) []byte {
+	var busyUntil int64
+	if r.has(rowSizeAt, busy) {
+		busyUntil, _ = s.busy.Peek(r.id())
+	}
+	start := len(to)
+	to = le.AppendUint32(le.AppendUint64(append(to, r[rowIDAt:rowHeader]...), uint64(busyUntil)), 0)
+	to, expires := r.appendShare(to, saved, at)
+	if expires == 0 {
+		return to[:start]
+	}
+	le.PutUint32(to[start+shareSizeAt:], uint32(len(to)-start-subjectHeader))
+	return to
+}
+
+func appendBlock(to []byte, kind byte, payload []byte) []byte {
+	return sealBlock(append(beginBlock(to, kind), payload...), len(to))
+}
+
+func beginBlock(to []byte, kind byte) []byte { return le.AppendUint32(append(to, kind), 0) }
+
+func sealBlock(to []byte, start int) []byte {
+	le.PutUint32(to[start+1:], uint32(len(to)-start-blockHeader))
+	return le.AppendUint32(to, crc32.Checksum(to[start:], castagnoli))
+}
+
+// inParallel does numbered jobs on a few cores, each of which has a buffer of its own.
+func inParallel(jobs int, do func(job int, buffer *[]byte) error) error {
+	var workers errgroup.Group
+	var taken atomic.Int64
+	for range min(runtime.GOMAXPROCS(0), mostWorkers) {
+		workers.Go(func() (err error) {
+			var buffer []byte
+			for job := int(taken.Add(1)); job <= jobs && err == nil; job = int(taken.Add(1)) {
+				err = do(job-1, &buffer)
 			}
-		}
-		if len(payload) == 1 {
-			continue
-		}
-		block(blockTable, payload)
-		payload = payload[:0]
-		for batch := range table.Shares(now + lasting) {
-			for _, stored := range batch {
-				if payload = stored.append(payload); len(payload) >= blockTarget {
-					block(blockSubjects, payload)
-					payload = payload[:0]
-				}
-			}
-		}
-		block(blockSubjects, payload)
+			return err
+		})
 	}
-	block(blockEnd, nil)
-	return out.Flush()
-}
-
-func (s Stored) append(to []byte) []byte {
-	to = le.AppendUint64(le.AppendUint64(to, s.ID.Hi), s.ID.Lo)
-	to = le.AppendUint64(to, uint64(s.busyUntil))
-	return append(le.AppendUint32(to, uint32(len(s.Share))), s.Share...)
-}
-
-// ReadSnapshot restores counts into unused tables and gives the writer's id. After an error, the blocks
-// before the damage stay restored, under that id: fewer counts can only miss a breach.
-func ReadSnapshot(from io.Reader, tables func(number uint8) *Table, now int64) (writer string, err error) {
-	in := bufio.NewReader(from)
-	if format, _ := in.Peek(len(snapshotFormat)); string(format) != snapshotFormat {
-		return "", errors.New("it is damaged, or from a later version of ratewatch")
-	}
-	_, _ = in.Discard(len(snapshotFormat))
-	var table *Table
-	var byHash map[uint64]*Counter
-	for block := []byte(nil); ; {
-		if block, err = readBlock(in, block); err != nil {
-			return writer, err
-		}
-		switch kind, payload := block[0], block[blockHeader:]; {
-		case kind == blockEnd:
-			return writer, nil
-		case kind == blockWriter:
-			writer = string(payload)
-		case kind == blockTable && len(payload)%specSize == 1:
-			if table = tables(payload[0]); table == nil {
-				return writer, errDamaged
-			}
-			byHash, err = table.readSpecs(payload[1:])
-		case kind == blockSubjects && table != nil:
-			err = table.readSubjects(payload, byHash, now)
-		default:
-			err = errDamaged
-		}
-		if err != nil {
-			return writer, err
-		}
-	}
-}
-
-func readBlock(in *bufio.Reader, buffer []byte) ([]byte, error) {
-	header, err := in.Peek(blockHeader)
-	if err != nil {
-		return nil, fmt.Errorf("it ends early: %w", err)
-	}
-	if le.Uint32(header[1:]) > maxBlock {
-		return nil, errDamaged
-	}
-	size := blockHeader + int(le.Uint32(header[1:]))
-	buffer = slices.Grow(buffer[:0], size+4)[:size+4]
-	if _, err := io.ReadFull(in, buffer); err != nil {
-		return nil, fmt.Errorf("it ends early: %w", err)
-	}
-	if crc32.Checksum(buffer[:size], castagnoli) != le.Uint32(buffer[size:]) {
-		return nil, errDamaged
-	}
-	return buffer[:size], nil
-}
-
-func (t *Table) readSpecs(payload []byte) (map[uint64]*Counter, error) {
-	specs := make([]Spec, len(payload)/specSize)
-	if _, err := binary.Decode(payload, le, specs); err != nil {
-		return nil, err
-	}
-	byHash := map[uint64]*Counter{}
-	for _, spec := range specs {
-		if spec.Width <= 0 || spec.Buckets < 0 || spec.Buckets > latest/100/spec.Width {
-			return nil, errDamaged
-		}
-		byHash[spec.Hash] = t.Counter(spec)
-	}
-	return byHash, nil
-}
-
-func (t *Table) readSubjects(payload []byte, byHash map[uint64]*Counter, now int64) error {
-	for len(payload) > 0 {
-		if len(payload) < subjectHeader || int(le.Uint32(payload[24:])) > len(payload)-subjectHeader {
-			return errDamaged
-		}
-		end := subjectHeader + int(le.Uint32(payload[24:]))
-		t.restore(Stored{
-			ID:        ID{le.Uint64(payload), le.Uint64(payload[8:])},
-			busyUntil: int64(le.Uint64(payload[16:])),
-			Share:     payload[subjectHeader:end],
-		}, byHash, now)
-		payload = payload[end:]
-	}
-	return nil
+	return workers.Wait()
 }

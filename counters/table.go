@@ -31,6 +31,8 @@ type registry map[uint32]*Counter
 const (
 	// MinSubjects is the smallest bound: one busy subject and one quiet.
 	MinSubjects = 2
+	// StepsInWindow is how many times longer than a clock's step a window must be for its counts to survive it.
+	StepsInWindow = 20
 	// shardSubjects keeps a shard's rebuild, during which its requests wait, under a millisecond.
 	shardSubjects = 8192
 )

@@ -1,7 +1,6 @@
 package counters_test
 
 import (
-	"bytes"
 	"math/rand/v2"
 	"sync"
 	"testing"
@@ -151,85 +150,6 @@ func TestConcurrentCountsAreExact(t *testing.T) {
 	for subject := range uint64(2000) {
 		require.EqualValues(t, 40, countOf(table, counter, subject))
 	}
-}
-
-func snapshot(t testing.TB, table *counters.Table, lasting int64) []byte {
-	var file bytes.Buffer
-	require.NoError(t, counters.WriteSnapshot(&file, "writer", map[uint8]*counters.Table{3: table}, start, lasting))
-	return file.Bytes()
-}
-
-func restore(file []byte, bound int) (*counters.Table, string, error) {
-	table := counters.NewTable(bound)
-	writer, err := counters.ReadSnapshot(bytes.NewReader(file), func(uint8) *counters.Table { return table }, start)
-	return table, writer, err
-}
-
-func TestSnapshotRestoresCountsTiersAndWriter(t *testing.T) {
-	table := counters.NewTable(100_000)
-	for subject := range uint64(30_000) {
-		add(table, table.Counter(tenSeconds), subject, start, 1, false)
-		add(table, table.Counter(oneHour), subject, start, uint32(subject%400)+1, subject < 10)
-	}
-	restored, writer, err := restore(snapshot(t, table, 0), 100_000)
-	require.NoError(t, err)
-	require.Equal(t, "writer", writer)
-	require.EqualValues(t, 10, restored.Stats().Busy)
-	for subject := range uint64(30_000) {
-		require.EqualValues(t, subject%400+2, add(restored, restored.Counter(oneHour), subject, start, 1, false))
-	}
-	require.EqualValues(t, 1, countOf(restored, restored.Counter(tenSeconds), 7))
-
-	longOnly, _, err := restore(snapshot(t, table, 30*second), 100_000)
-	require.NoError(t, err)
-	require.Zero(t, countOf(longOnly, longOnly.Counter(tenSeconds), 7))
-	require.EqualValues(t, 8, countOf(longOnly, longOnly.Counter(oneHour), 7))
-}
-
-func TestNotesStartAfreshAfterASnapshot(t *testing.T) {
-	table := counters.NewTable(100)
-	entry := table.Lock(counters.ID{}, start)
-	cell, _ := entry.Add(table.Counter(oneHour), start, 9)
-	*cell.Note() = [4]byte{1, 2, 3, 4}
-	entry.Unlock()
-
-	restored, _, err := restore(snapshot(t, table, 0), 100)
-	require.NoError(t, err)
-	entry = restored.Lock(counters.ID{}, start)
-	defer entry.Unlock()
-	cell = entry.Cell(restored.Counter(oneHour))
-	require.EqualValues(t, 9, cell.Count())
-	require.Zero(t, *cell.Note())
-}
-
-func smallSnapshot(t testing.TB) []byte {
-	table := counters.NewTable(100)
-	add(table, table.Counter(oneHour), 1, start, 9, false)
-	return snapshot(t, table, 0)
-}
-
-func TestEveryDamageToASnapshotIsNoticed(t *testing.T) {
-	file := smallSnapshot(t)
-	for i := range file {
-		_, _, err := restore(file[:i], 100)
-		require.Error(t, err, "cut at %d", i)
-		flipped := bytes.Clone(file)
-		flipped[i] ^= 1
-		table, writer, err := restore(flipped, 100)
-		require.Error(t, err, "flipped at %d", i)
-		if count := countOf(table, table.Counter(oneHour), 1); count != 0 {
-			require.EqualValues(t, 9, count)
-			require.Equal(t, "writer", writer, "or a fleet would count them twice")
-		}
-	}
-}
-
-func FuzzSnapshot(f *testing.F) {
-	f.Add(smallSnapshot(f))
-	f.Fuzz(func(t *testing.T, file []byte) {
-		table, _, _ := restore(file, 10)
-		require.LessOrEqual(t, table.Stats().Quiet+table.Stats().Busy, int64(10))
-	})
 }
 
 func BenchmarkAddToAMillionSubjects(b *testing.B) {

@@ -1,13 +1,14 @@
 package rules
 
-import "time"
+import (
+	"time"
 
-// stepsInWindow is how many times longer than a clock's step a window must be for its counts to survive it.
-const stepsInWindow = 20
+	"github.com/ratewatch/ratewatch/counters"
+)
 
 // shortestSurviving is the shortest window whose counts survive a step of the clock.
 func shortestSurviving(step time.Duration) time.Duration {
-	return stepsInWindow * min(step.Abs(), maxWindow)
+	return counters.StepsInWindow * min(step.Abs(), maxWindow)
 }
 
 // Survives reports whether the check's counts outlive a step of the clock.

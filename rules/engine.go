@@ -154,7 +154,7 @@ func (e *Engine) WriteSnapshot(to io.Writer, writer string, now int64, lasting t
 }
 
 // ReadSnapshot restores counts before the first request, and gives the id of the writer that saved them.
-func (e *Engine) ReadSnapshot(from io.Reader, now int64) (writer string, err error) {
+func (e *Engine) ReadSnapshot(from io.ReaderAt, now int64) (writer string, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return counters.ReadSnapshot(from, func(number uint8) *counters.Table {

@@ -128,7 +128,7 @@ func (f *flusher) begin(subjects int) {
 // pack puts a subject's share in the batch. From then on, the group's meters count as unchanged.
 func (f *flusher) pack(i int, g *group, id counters.ID) {
 	trip := &f.trips[i]
-	*trip = counters.Exchange{Table: uint8(g.per), Stored: counters.Stored{ID: id}, Others: trip.Others[:0]}
+	*trip = counters.Exchange{Table: uint8(g.per), ID: id, Others: trip.Others[:0]}
 	if entry, ok := g.table.Find(id); ok {
 		for _, m := range g.meters {
 			entry.SetChanged(m.counter, false)
@@ -185,7 +185,7 @@ func (e *Engine) judgeTotal(m *meter, total tally, o observation, report bool) v
 // Refill writes every subject's counts to a store that lost them. It may run beside Flush.
 func (e *Engine) Refill(ctx context.Context, now int64) error {
 	for per, table := range e.allTables() {
-		for shard := range table.Shares(now) {
+		for shard := range table.Subjects(now) {
 			for batch := range slices.Chunk(shard, flushBatch) {
 				if err := e.rewrite(ctx, &group{per: Dimension(per), table: table}, batch); err != nil {
 					return err
@@ -196,12 +196,12 @@ func (e *Engine) Refill(ctx context.Context, now int64) error {
 	return nil
 }
 
-func (e *Engine) rewrite(ctx context.Context, g *group, batch []counters.Stored) error {
+func (e *Engine) rewrite(ctx context.Context, g *group, batch []counters.ID) error {
 	f := &e.flusher
 	f.begin(len(batch))
 	defer f.writing.Unlock()
 	for i := range batch {
-		f.pack(i, g, batch[i].ID)
+		f.pack(i, g, batch[i])
 	}
 	return e.fleet.Exchange(ctx, f.trips)
 }

@@ -129,7 +129,7 @@ func (e *Engine) Usage(ctx context.Context, subjects map[string][]Subject, now i
 
 // reading prepares a trip that only reads, with this node's own counts beside it.
 func (l *limit) reading(id counters.ID) counters.Exchange {
-	trip := counters.Exchange{Table: uint8(l.rule.Grouping()), Stored: counters.Stored{ID: id}}
+	trip := counters.Exchange{Table: uint8(l.rule.Grouping()), ID: id}
 	if entry, ok := l.table.Find(id); ok {
 		trip.Share, trip.Expires = entry.AppendShare(nil)
 		entry.Unlock()

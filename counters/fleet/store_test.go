@@ -66,8 +66,8 @@ func share(cells ...string) (all counters.Share) {
 
 func writing(subject uint64, life time.Duration, cells ...string) counters.Exchange {
 	return counters.Exchange{
-		Write:  len(cells) > 0,
-		Stored: counters.Stored{ID: counters.ID{Hi: subject}, Share: share(cells...), Expires: time.Now().Add(life).UnixNano()},
+		Write: len(cells) > 0,
+		ID:    counters.ID{Hi: subject}, Share: share(cells...), Expires: time.Now().Add(life).UnixNano(),
 	}
 }
 
