@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -166,7 +167,7 @@ func (s *server) serve(ctx context.Context, changes *fileWatch) error {
 	committing.start(s.commit)
 	sending.start(s.send)
 	web.start()
-	s.log.Info("ratewatch is listening", "version", s.Version, "envoy", s.intake.Addr().String(), "console", "http://"+web.admin.Addr().String(),
+	s.log.Info("ratewatch is listening", "version", s.Version, "envoy", s.intake.Addr().String(), "console", cmp.Or(s.first.ConsoleURL, "http://"+web.admin.Addr().String()),
 		"token", s.tokenSource(), "rules", len(s.first.Rules))
 
 	err = s.intake.Serve(ctx)
