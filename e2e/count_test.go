@@ -82,9 +82,9 @@ func TestEnvoyClientWithBadUTF8IsCounted(t *testing.T) {
 		if intake == extProc {
 			config.Filter().At("request_attributes").Prepend("request.useragent") // Envoy passes its bytes on unchecked
 		}
-		request := keyed("mallory", "/", "user-agent: \xff\xfe", "authorization: Bearer \xc3\x28")
+		request := keyed("hostile", "/", "user-agent: \xff\xfe", "authorization: Bearer \xc3\x28")
 		w.send(config.Start(), 3, request, http.StatusOK)
-		w.requireFired(keyAlert("limit", "mallory", 3))
+		w.requireFired(keyAlert("limit", "hostile", 3))
 	})
 }
 

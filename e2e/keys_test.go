@@ -50,7 +50,7 @@ rules: [{name: limit, window: 1h, threshold: 1, per: [route]}]`)
 		config := w.envoyConfig("--intake", intake)
 		config.Routes().Prepend("{name: from-envoy, match: {prefix: /named}, route: {cluster: upstream}}")
 		envoy := config.Start()
-		for _, path := range []string{"/named/users/ada", "/named/users/bo", "/named/a", "/named/b", "/orders/17?x=1", "/orders//4242/"} {
+		for _, path := range []string{"/named/users/alpha", "/named/users/beta", "/named/a", "/named/b", "/orders/17?x=1", "/orders//4242/"} {
 			w.send(envoy, 1, load.Request{Path: path}, http.StatusOK)
 		}
 		w.requireFired(
@@ -112,10 +112,10 @@ typed_config:
 		forged.Path = "/open"
 		w.send(envoy, 5, forged, http.StatusOK)
 		for session := range 3 {
-			token := signJWT(secret, fmt.Sprintf(`{"sub":"ada","jti":"%d"}`, session))
+			token := signJWT(secret, fmt.Sprintf(`{"sub":"alpha","jti":"%d"}`, session))
 			w.send(envoy, 1, withHeaders("authorization: Bearer "+token), http.StatusOK)
 		}
-		w.requireFired(keyAlert("limit", "ada", 3))
+		w.requireFired(keyAlert("limit", "alpha", 3))
 	})
 }
 
@@ -152,11 +152,11 @@ func TestEnvoyClientCannotForgeMetadata(t *testing.T) {
 	w := startWatch(t, "rules: [{name: limit, window: 1h, threshold: 2, per: [key, route]}]")
 	config := w.envoyConfig()
 	config.Filter().Set("forward_rules", "{}") // every header reaches ratewatch
-	w.send(config.Start(), 3, keyed("mallory", "/orders",
+	w.send(config.Start(), 3, keyed("hostile", "/orders",
 		"x-ratewatch-route: forged",
 		"x-ratewatch-key: header:x-victim", "x-victim: victim",
 		"x-ratewatch-rules: [{name: limit, window: 1s, threshold: 1000}, {name: forged, window: 1h, threshold: 1}]"), http.StatusOK)
-	w.requireFired(alert{"limit", subject("key", harness.Fingerprint("mallory"), "route", "/orders"), 3})
+	w.requireFired(alert{"limit", subject("key", harness.Fingerprint("hostile"), "route", "/orders"), 3})
 }
 
 func TestEnvoyBadRouteRuleIsReportedOnceAndHarmsNothing(t *testing.T) {

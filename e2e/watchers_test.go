@@ -23,17 +23,17 @@ rules:
   - {name: busy, window: 1h, threshold: 5, per: [route], publish: true}
 channels:
   - {name: calls, webhook: {secret: `+harness.HookSecret+`, allow_networks: [127.0.0.1]}}`)
-	ann, bob := harness.Fingerprint("ann's key"), harness.Fingerprint("bob's key")
+	alpha, beta := harness.Fingerprint("alpha's key"), harness.Fingerprint("beta's key")
 	lines := []string{"topic,id,address"}
 	for _, row := range []string{
-		"rule.quiet,nobody", "rule.burst,partner", "rule.burst,ann", "key." + ann + ",ann", "key." + bob + ",bob", "route./v1/orders/{id},bob",
+		"rule.quiet,nobody", "rule.burst,partner", "rule.burst,alpha", "key." + alpha + ",alpha", "key." + beta + ",beta", "route./v1/orders/{id},beta",
 	} {
 		lines = append(lines, fmt.Sprintf("%s,%s", row, watchers.Endpoint))
 	}
 	node.Run("watchers", "import", "--channel", "calls", node.WriteFile("watchers.csv", strings.Join(lines, "\n")))
 	envoy := node.StartEnvoy()
-	envoy.Send(4, keyed("ann's key", "/v1/orders/1"), http.StatusOK)
-	envoy.Send(4, keyed("bob's key", "/v1/orders/2"), http.StatusOK)
+	envoy.Send(4, keyed("alpha's key", "/v1/orders/1"), http.StatusOK)
+	envoy.Send(4, keyed("beta's key", "/v1/orders/2"), http.StatusOK)
 
 	heard := map[string][]alert{}
 	for _, hook := range watchers.Await(6, harness.Firing) {
@@ -42,8 +42,8 @@ channels:
 	}
 	someone := alert{"burst", subject(), 4}
 	require.ElementsMatch(t, []alert{someone, someone}, heard["partner"])
-	require.ElementsMatch(t, []alert{keyAlert("burst", "ann's key", 4), someone}, heard["ann"])
-	require.ElementsMatch(t, []alert{keyAlert("burst", "bob's key", 4), {"busy", subject("route", "/v1/orders/{id}"), 6}}, heard["bob"])
+	require.ElementsMatch(t, []alert{keyAlert("burst", "alpha's key", 4), someone}, heard["alpha"])
+	require.ElementsMatch(t, []alert{keyAlert("burst", "beta's key", 4), {"busy", subject("route", "/v1/orders/{id}"), 6}}, heard["beta"])
 	require.Empty(t, heard["nobody"])
 
 	// A rule that stops publishing still owes its watchers the end of what they heard.

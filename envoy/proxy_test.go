@@ -187,8 +187,8 @@ typed_per_filter_config:
         - {key: x-ratewatch-key, value: "query:user"}
         - {key: x-ratewatch-rules, value: "[{name: guessing, window: 1h, threshold: 2}]"}`))
 	for range 3 {
-		p.get("/login?user=ann")
-		p.get("/other?user=ann", "x-api-key: ann")
+		p.get("/login?user=alpha")
+		p.get("/other?user=alpha", "x-api-key: alpha")
 	}
 	rig.Await(t, 6)
 	require.EqualValues(t, 1, rig.Engine.Stats().Notifications)

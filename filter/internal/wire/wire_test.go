@@ -18,7 +18,7 @@ func metadata(t testing.TB) []byte {
 		"envoy.filters.http.lua": {"payload": {"unverified": "x"}},
 		"envoy.filters.http.jwt_authn": {
 			"b": {"sub": "second", "only": "here"},
-			"a": {"sub": "ann", "n": 1234567890123, "huge": 1e19, "org": {"id": "acme"}, "https://a.example/t": "url", "list": ["x"]}
+			"a": {"sub": "alpha", "n": 1234567890123, "huge": 1e19, "org": {"id": "acme"}, "https://a.example/t": "url", "list": ["x"]}
 		}}}`), &m))
 	encoded, err := proto.Marshal(&m)
 	require.NoError(t, err)
@@ -27,7 +27,7 @@ func metadata(t testing.TB) []byte {
 
 func TestClaims(t *testing.T) {
 	for name, want := range map[string]string{
-		"sub": "ann", "only": "here", "n": "1234567890123", "org.id": "acme", "https://a.example/t": "url",
+		"sub": "alpha", "only": "here", "n": "1234567890123", "org.id": "acme", "https://a.example/t": "url",
 		"huge": "", "org": "", "list": "", "sub.x": "", "unverified": "",
 	} {
 		require.Equal(t, want, string((&wire.Metadata{Encoded: string(metadata(t))}).AppendClaim(nil, name)), name)
