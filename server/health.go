@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"log/slog"
 	"os"
 	"slices"
 	"sync"
@@ -51,29 +50,15 @@ func (h *health) reloaded(err error) {
 	}
 }
 
-// tick does the housekeeping of each second, and logs each notice when it appears.
+// tick does the housekeeping of each second, and logs the notices.
 func (s *server) tick(ctx context.Context) {
-	logged := map[[2]string]bool{}
+	var journal status.Journal
 	every(ctx, time.Second, func() {
 		s.engine.Tick(s.now())
-		current := map[[2]string]bool{}
-		for _, notice := range s.examine().Notices {
-			id := [2]string{notice.Code, notice.About}
-			if notice.Code == "no_envoy" && time.Since(s.health.startedAt) < status.Patience {
-				continue
-			}
-			if current[id] = true; !logged[id] && !notice.LoggedAtSource() {
-				level := slog.LevelWarn
-				if notice.Urgent {
-					level = slog.LevelError
-				}
-				s.log.Log(ctx, level, notice.Problem+" "+notice.Remedy, "notice", notice.Code)
-			}
-		}
-		if degraded := [2]string{"degraded"}; logged[degraded] && !current[degraded] {
-			s.log.Info("this node has rejoined the fleet")
-		}
-		logged = current
+		notices := slices.DeleteFunc(slices.Clone(s.examine().Notices), func(notice status.Notice) bool {
+			return notice.Code == "no_envoy" && time.Since(s.health.startedAt) < status.Patience
+		})
+		journal.Tell(ctx, s.log, notices, time.Now())
 	})
 }
 

@@ -18,9 +18,6 @@ type Notice struct {
 	Remedy  string `json:"remedy"`
 }
 
-// LoggedAtSource reports whether the part that met the problem has already logged it.
-func (n *Notice) LoggedAtSource() bool { return n.Code == "bad_metadata" || n.Code == "reload_failed" }
-
 // Totals only rise, so comparing two shows what is still going on.
 type Totals struct {
 	Intake     intake.Stats
