@@ -67,8 +67,10 @@ func TestErrorsNameTheLineAndField(t *testing.T) {
 		"inner: {name: /a/{id}}":                "line 1: did not find expected ',' or '}'" + quoteIt,
 		"\ntags: [${SET}]":                      "line 2: did not find expected ',' or ']'" + quoteIt,
 		"name: *.example.com":                   "line 1: did not find expected alphabetic or numeric character" + quoteIt,
-		"name: a\n---\nname: b":                 "line 2: a second document: keep everything in one",
-		"name: a\n\tsize: 1":                    "line 2: found a tab character that violates indentation",
+		"inner:\u00a0\n  name: a": "line 2: mapping values are not allowed in this context; check the indentation, put a plain space " +
+			"after the colon on the line above, and quote a value that has a colon and a space",
+		"name: a\n---\nname: b": "line 2: a second document: keep everything in one",
+		"name: a\n\tsize: 1":    "line 2: found a tab character that violates indentation",
 	} {
 		require.EqualError(t, strict.Decode([]byte(text), new(document), environment), want)
 	}

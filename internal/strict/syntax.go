@@ -16,7 +16,9 @@ const quoteIt = "; close each bracket, and quote a value that has { } [ ] or beg
 var (
 	advice = strings.NewReplacer(
 		"cannot start any token", "cannot start any token; indent with spaces, not tabs, and quote a value that begins with @, % or `",
-		"',' or '}'", "',' or '}'"+quoteIt, "',' or ']'", "',' or ']'"+quoteIt, "or numeric character", "or numeric character"+quoteIt)
+		"',' or '}'", "',' or '}'"+quoteIt, "',' or ']'", "',' or ']'"+quoteIt, "or numeric character", "or numeric character"+quoteIt,
+		"values are not allowed in this context", "values are not allowed in this context; check the indentation, put a plain space "+
+			"after the colon on the line above, and quote a value that has a colon and a space")
 
 	libraryError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 	// The library's parser counts lines from 0. Its scanner counts from 1, and leaves out line 1.

@@ -75,6 +75,7 @@ type Fleet struct {
 
 const (
 	maxMaxSubjects = 1_000_000_000
+	maxChannels    = 1000
 	minToken       = 16
 )
 
@@ -143,6 +144,9 @@ func isWebURL(text string) bool {
 }
 
 func (c *Config) validateChannels() error {
+	if len(c.Channels) > maxChannels {
+		return strict.Errorf("channels", "more than %d", maxChannels)
+	}
 	for i := range c.Channels {
 		channel := &c.Channels[i]
 		if err := channel.Validate(); err != nil && !c.partial {

@@ -62,6 +62,8 @@ func TestABadFileNamesItsLineAndCause(t *testing.T) {
 	}
 	_, err := config.Load(write(t, strings.Repeat("#", 5<<20)))
 	require.ErrorContains(t, err, "larger than the limit of 4 MiB")
+	_, err = config.Load(write(t, "channels:\n"+strings.Repeat("- {name: a, slack: {}}\n", 1001)))
+	require.ErrorContains(t, err, "line 1: channels: more than 1000")
 }
 
 func TestAnEmptyFileIsRefused(t *testing.T) {
@@ -134,4 +136,28 @@ func TestTheTokenIsMadeOnceBesideTheFileAndKeptPrivate(t *testing.T) {
 	file, err := os.Stat(filepath.Join(filepath.Dir(path), "token"))
 	require.NoError(t, err)
 	require.EqualValues(t, 0o600, file.Mode().Perm())
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(channels)
+	f.Add(`key: {from: [bearer, "jwt:sub"], secret: "$${A}"}
+routes: ["/a/{b}"]
+rules:
+  - &first {name: a, window: 1d, threshold: 1_0, per: [key, route], when: {status: [4xx], path: /a}, levels: [{at: 80%}]}
+  - {<<: *first, name: b, ratio: {over: 50%}, notify: mail}
+channels:
+  - {name: mail, rate: 5/m, smtp: {server: "a:25", from: a@b.c, to: a@b.c}}
+  - {name: am, alertmanager: {url: "http://a", labels: {a: b}}}
+topics: [{match: "sku.*", policy: latest}]`)
+	f.Fuzz(func(t *testing.T, text string) {
+		c, err := config.Parse([]byte(text), func(string) (string, bool) { return "value", true })
+		if err != nil || c.Plans != "" {
+			return
+		}
+		file, err := c.EngineFile()
+		require.NoError(t, err)
+		engine := rules.NewEngine(rules.Options{MaxSubjects: 2})
+		engine.Load(file)
+		require.Len(t, engine.Rules(), len(c.Rules))
+	})
 }
