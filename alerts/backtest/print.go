@@ -7,10 +7,11 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/ratewatch/ratewatch/internal/inert"
 )
 
 // page is text with tables in it.
@@ -30,16 +31,6 @@ func (p *page) table(rows [][]string) {
 
 func count(n int64, thing string) string {
 	return humanize.Comma(n) + " " + english.PluralWord(int(min(n, 2)), thing, "")
-}
-
-// inert keeps text from a log from steering the terminal.
-func inert(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, text)
 }
 
 // moment shows a time of the first year as seconds, since it came from a count that began at zero.
@@ -82,7 +73,7 @@ func (r *Report) printAlerts(p *page, fired int64) {
 		if !alert.ResolvedAt.IsZero() {
 			lasted = alert.ResolvedAt.Sub(alert.FiredAt).Round(time.Second).String()
 		}
-		rows = append(rows, []string{moment(alert.FiredAt), lasted, alert.name(), humanize.Comma(alert.Peak), humanize.Comma(alert.Threshold), inert(alert.Subject.String())})
+		rows = append(rows, []string{moment(alert.FiredAt), lasted, alert.name(), humanize.Comma(alert.Peak), humanize.Comma(alert.Threshold), inert.Line(alert.Subject.String())})
 	}
 	if p.table(rows); fired > int64(len(r.Alerts)) {
 		p.printf("and %s; --details lists up to %s.\n", count(fired-int64(len(r.Alerts)), "more alert"), humanize.Comma(MaxListed))
@@ -116,7 +107,7 @@ func (s *Suggestion) String() string {
 	if len(s.Per) > 0 {
 		per = "per " + strings.Join(s.Per, " and ")
 	}
-	p.printf("Rule %s (%s, %s): %s from %s to %s.\n", inert(s.Rule), s.Window, per, count(s.Subjects, "subject"), moment(s.Since), moment(s.Until))
+	p.printf("Rule %s (%s, %s): %s from %s to %s.\n", inert.Line(s.Rule), s.Window, per, count(s.Subjects, "subject"), moment(s.Since), moment(s.Until))
 	if s.Subjects > 0 {
 		p.printf("Peak counts: half of the subjects stayed within %d, 90%% within %d, 99%% within %d, 99.9%% within %d and all within %d.\n",
 			s.Peaks.P50, s.Peaks.P90, s.Peaks.P99, s.Peaks.P999, s.Peaks.Max)

@@ -70,7 +70,7 @@ func TestAnAlertThatOutlastsTheLogStaysOpen(t *testing.T) {
 		requests[i].Route = "a\x1b[2Jb"
 	}
 	report := replay(t, setupOf(t, `[{name: r, window: 1s, threshold: 1, per: [route]}]`), requests)
-	require.Regexp(t, "to the end +r +3 +1 +route a\ufffd\\[2Jb", report.String())
+	require.Regexp(t, "to the end +r +3 +1 +route a \\[2Jb", report.String())
 }
 
 func TestWarningsSayWhatTheRulesCouldNotSee(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/ratewatch/ratewatch/dispatch"
+	"github.com/ratewatch/ratewatch/internal/inert"
 	"github.com/ratewatch/ratewatch/server/api"
 )
 
@@ -66,12 +66,7 @@ func order(app *app, call func(api.Client) error, done string) error {
 // printRow keeps other people's text from moving the cursor or starting a column.
 func printRow(to io.Writer, cells ...string) {
 	for i, cell := range cells {
-		cells[i] = strings.Map(func(r rune) rune {
-			if unicode.IsGraphic(r) {
-				return r
-			}
-			return ' '
-		}, cell)
+		cells[i] = inert.Line(cell)
 	}
 	fmt.Fprintln(to, strings.Join(cells, "\t"))
 }

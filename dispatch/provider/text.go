@@ -8,10 +8,10 @@ import (
 	"strings"
 	"text/template"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/ratewatch/ratewatch/dispatch"
+	"github.com/ratewatch/ratewatch/internal/inert"
 	"github.com/ratewatch/ratewatch/internal/strict"
 )
 
@@ -140,15 +140,7 @@ func (w wording) render(v *view) (title, body string) {
 	return cmp.Or(oneLine(title), v.Summary), body
 }
 
-// oneLine blanks whatever would break a line or reorder its letters.
-func oneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
-			return ' '
-		}
-		return r
-	}, text)
-}
+func oneLine(text string) string { return inert.Line(text) }
 
 // clip keeps a text within a number of bytes, which also keeps it within that many characters.
 func clip(text string, limit int) string {
