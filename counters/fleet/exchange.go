@@ -21,8 +21,8 @@ const (
 
 	// leastLife is the seconds for which even counts that an outage held back wait for the other nodes'.
 	leastLife = 3
-	// spareLife is the seconds that a key may outlast its counts, if that saves a command.
-	spareLife = 2
+	// stretch is how many times longer than its counts need a key may live, if that saves a command.
+	stretch = 2
 	// abandoned is how many seconds past its window a field must be before another node deletes it.
 	abandoned = 600
 )
@@ -96,10 +96,10 @@ func (x *exchange) noteEnd(table uint8, ends int64) {
 const neverShorter = math.MaxInt64
 
 // prolong makes a key last for a subject's counts. That takes a second command only if other nodes' counts may
-// last longer, as they do when this node's were held back or lack the longest window.
+// last far longer, as they do when this node's were long held back or lack the longest window.
 func (x *exchange) prolong(b valkey.Builder, to valkey.Commands, key string, subject *counters.Exchange) (_ valkey.Commands, life int64) {
 	own, longest := x.life(endOf(subject)), x.life(x.lastEnds[subject.Table].Load())
-	if longest > own+spareLife {
+	if longest > stretch*own {
 		return append(to, b.Expire().Key(key).Seconds(own).Nx().Build(), b.Expire().Key(key).Seconds(own).Gt().Build()), neverShorter
 	}
 	life = max(own, longest)
@@ -125,7 +125,7 @@ func (x *exchange) take(subject *counters.Exchange, life int64, result *valkey.V
 		text, err = values[i].ToString()
 		last = max(last, x.takeValue(subject, unsafe.Slice(unsafe.StringData(text), len(text)))) // only read
 	}
-	if x.noteEnd(subject.Table, last); subject.Write && x.life(last) > life {
+	if x.noteEnd(subject.Table, last); subject.Write && last-x.now > life {
 		x.repairs = append(x.repairs, repair{key: x.keyOf(subject), life: x.life(last)})
 	}
 	return err

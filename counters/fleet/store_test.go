@@ -146,6 +146,15 @@ func TestAWriteThatMayBeOutlastedNeverShortensALife(t *testing.T) {
 	require.EqualValues(t, 3, b.Commands()-before)
 }
 
+func TestANodeThatIsALittleBehindSendsNoMoreCommandsForIt(t *testing.T) {
+	server, a, _ := pair(t)
+	a.exchange(time.Minute, "fresh")
+	before := a.Commands()
+	a.exchange(50*time.Second, "held back")
+	require.EqualValues(t, 3, a.Commands()-before)
+	require.Greater(t, number(t, server.Addr, "TTL", firstKey), int64(52))
+}
+
 func TestCountsFromBeforeTheStoresClockSteppedBackAreLeftBehind(t *testing.T) {
 	server, a, b := pair(t)
 	readClocks := func(nodes ...*node) {
