@@ -250,104 +250,10 @@ func (t *Tracker) Adopt(stored *Alert, now int64) {
 	}
 }
 
-// Retune brings open alerts under today's rules. current gives a check's latest version, or nil if it is gone.
-func (t *Tracker) Retune(current func(*rules.Check) *rules.Check) {
-	latest := map[uint64]*rules.Check{}
-	for _, check := range t.checks() {
-		latest[check.ID] = current(check)
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	replan := false
-	for id, check := range latest {
-		if s := t.standings[id]; s != nil {
-			old, removed := s.check, check == nil
-			s.check = cmp.Or(check, old)
-			replan = replan || s.removed != removed || s.check.Lane != old.Lane || s.check.For != old.For ||
-				s.check.Cooldown != old.Cooldown || s.check.Repeat != old.Repeat || s.check.Window != old.Window
-			s.removed = removed
-		}
-	}
-	if replan {
-		for _, e := range t.episodes {
-			e.unstored = true // so that its row follows its rule
-		}
-		t.replan()
-	}
-}
-
 func (t *Tracker) replan() {
 	planned := slices.Concat(t.critical, t.others)
 	t.critical, t.others = nil, nil
 	for _, e := range planned {
 		t.plan(e)
 	}
-}
-
-func (t *Tracker) checks() (checks []*rules.Check) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, s := range t.standings {
-		checks = append(checks, s.check)
-	}
-	return checks
-}
-
-// Open lists the episodes that are followed.
-func (t *Tracker) Open() []rules.Open {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	open := make([]rules.Open, 0, len(t.episodes))
-	for _, e := range t.episodes {
-		open = append(open, e.Open())
-	}
-	return open
-}
-
-// Worst gives the rule's firing alerts with the highest peaks, highest first.
-func (t *Tracker) Worst(rule string, most int) []Alert {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var worst []Alert
-	for _, e := range t.episodes {
-		if e.Version == 0 || len(worst) == most && e.Peak <= worst[most-1].Peak || e.standing.check.Rule != rule {
-			continue
-		}
-		place, _ := slices.BinarySearchFunc(worst, e.Peak, func(a Alert, peak int64) int { return cmp.Compare(peak, a.Peak) })
-		worst = slices.Insert(worst, place, e.now())[:min(len(worst)+1, most)]
-	}
-	return worst
-}
-
-// Relieve brings forward the end of an episode whose subject is now allowed more, unless it has since
-// breached the new limit too.
-func (t *Tracker) Relieve(relief rules.Relief, now int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	e := t.episodes[Key{relief.Check.ID, relief.SubjectID}]
-	if e == nil || e.Threshold != relief.Threshold || e.AboveUntil <= max(now, relief.AboveUntil) {
-		return
-	}
-	e.AboveUntil, e.breachUntil, e.unstored = max(now, relief.AboveUntil), min(e.breachUntil, relief.BreachUntil), true
-	if e.index >= 0 {
-		t.hasten(e, now)
-	}
-}
-
-// Live gives an open alert as this node knows it now, which is fresher than its stored row.
-func (t *Tracker) Live(key Key) (Alert, bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	e := t.episodes[key]
-	if e == nil {
-		return Alert{}, false
-	}
-	return e.now(), true
-}
-
-// Stats gives how many episodes are followed, and how many breaches have found the cap reached.
-func (t *Tracker) Stats() (open, overflowed int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return int64(len(t.episodes)), t.overflowed
 }

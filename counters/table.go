@@ -1,6 +1,7 @@
 package counters
 
 import (
+	"iter"
 	"maps"
 	"math/bits"
 	"math/rand/v2"
@@ -129,6 +130,28 @@ func (t *Table) Forget(span int64) bool {
 	next := maps.Clone(t.known())
 	maps.DeleteFunc(next, func(_ uint32, counter *Counter) bool { return counter.span() < span })
 	return len(next) < len(*t.registry.Swap(&next))
+}
+
+// Subjects visits, a batch at a time and holding no lock, every subject that will still have counts at a
+// time. The batch is reused.
+func (t *Table) Subjects(at int64) iter.Seq[[]ID] {
+	return func(yield func([]ID) bool) {
+		var batch []ID
+		for i := range t.shards {
+			s := &t.shards[i]
+			batch = batch[:0]
+			s.mu.Lock()
+			for _, r := range s.rows() {
+				if r.expires(t.known()) > at {
+					batch = append(batch, r.id())
+				}
+			}
+			s.mu.Unlock()
+			if len(batch) > 0 && !yield(batch) {
+				return
+			}
+		}
+	}
 }
 
 func (t *Table) eachShard(visit func(*shard)) {
