@@ -62,6 +62,9 @@ type loaded struct {
 	file   File
 	set    *Set
 	routes map[routeKey]*routeRules
+
+	indexing sync.Once
+	byScope  map[string][]*routeRules // made when first needed
 }
 
 // NewEngine makes an engine with no rules.

@@ -77,12 +77,12 @@ func (e *Engine) RouteRules(route, keySource, text string) (*Set, error) {
 func (e *Engine) addRoute(key routeKey) *routeRules {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	next := *e.loaded.Load()
+	next := e.loaded.Load()
 	if next.routes[key] == nil {
-		next.routes = maps.Clone(next.routes)
-		next.routes[key] = e.compileRoute(&next, key, &use{})
+		next = next.clone()
+		next.routes[key] = e.compileRoute(next, key, &use{})
 		next.routes[key].use.recent.Store(true)
-		e.loaded.Store(&next)
+		e.loaded.Store(next)
 	}
 	return next.routes[key]
 }
@@ -122,6 +122,25 @@ func findCheck(limits []*limit, id uint64) *Check {
 	return nil
 }
 
+// routesOf gives the versions that can have a check of a scope, so that asking after every check does not visit
+// every route for each.
+func (l *loaded) routesOf(scope string) []*routeRules {
+	l.indexing.Do(func() {
+		l.byScope = map[string][]*routeRules{"": slices.Collect(maps.Values(l.routes))}
+		for key, rules := range l.routes {
+			if key.route != "" {
+				l.byScope[key.route] = append(l.byScope[key.route], rules)
+			}
+		}
+	})
+	return l.byScope[scope]
+}
+
+// clone gives a copy whose routes may be changed.
+func (l *loaded) clone() *loaded {
+	return &loaded{file: l.file, set: l.set, routes: maps.Clone(l.routes)}
+}
+
 func (l *loaded) routesByUse() []*routeRules {
 	return slices.SortedFunc(maps.Values(l.routes), func(a, b *routeRules) int {
 		return cmp.Or(cmp.Compare(b.use.last.Load(), a.use.last.Load()), strings.Compare(a.key.text, b.key.text))
@@ -130,8 +149,7 @@ func (l *loaded) routesByUse() []*routeRules {
 
 // expireRoutes expects the lock.
 func (e *Engine) expireRoutes(now int64) {
-	next := *e.loaded.Load()
-	next.routes = maps.Clone(next.routes)
+	next := e.loaded.Load().clone()
 	maps.DeleteFunc(next.routes, func(_ routeKey, rules *routeRules) bool {
 		if (rules.use.recent.Swap(false) || rules.use.last.Load() > now) && rules.use.last.Swap(now) == 0 {
 			e.revision.Add(1)
@@ -142,7 +160,7 @@ func (e *Engine) expireRoutes(now int64) {
 		}
 		return now-rules.use.last.Load() > keep
 	})
-	e.loaded.Store(&next)
+	e.loaded.Store(next)
 	if next.markReplaced() {
 		e.revision.Add(1)
 	}
@@ -176,7 +194,7 @@ func (e *Engine) Current(check *Check) *Check {
 	with, without := e.startedAt, int64(0)
 	e.mu.Unlock()
 	current := check
-	for _, rules := range in.routes {
+	for _, rules := range in.routesOf(check.Scope) {
 		last := rules.use.last.Load()
 		if found := rules.check(check.ID); found != nil {
 			if last > with || last == with && found == check {

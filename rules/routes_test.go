@@ -71,6 +71,21 @@ func TestBadRouteRulesGiveOneErrorValueAndTheCacheIsBounded(t *testing.T) {
 	require.ErrorContains(t, err, "more than 4096")
 }
 
+// A node that shares a database does this every second.
+func BenchmarkCurrentOfEveryRouteAtTheLimit(b *testing.B) {
+	n := newNode(b, "[]", nil)
+	for i := range 4096 {
+		n.route(strconv.Itoa(i), "[{name: r, window: 1m, threshold: 9}]")
+	}
+	infos := n.Rules()
+	for b.Loop() {
+		n.Tick(start)
+		for _, info := range infos {
+			require.NotNil(b, n.Current(info.Checks[0]))
+		}
+	}
+}
+
 func FuzzRouteRules(f *testing.F) {
 	f.Add("[{name: a, window: 1s, threshold: 0, per: [key, route], when: {host: '*.a', status: 5xx}, levels: [{at: 80%}]}]")
 	f.Add("[&a {name: a, window: 1m, threshold: 2, distinct: network, clear: 1}, {<<: *a, name: b}]")
