@@ -35,7 +35,7 @@ func parse(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxError(err)
+			return nil, SyntaxError(err)
 		case document.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return nil, &Error{Line: document.Line, Err: errors.New("a second document: keep everything in one")}
@@ -45,7 +45,8 @@ func parse(text []byte) (*yaml.Node, error) {
 	}
 }
 
-func syntaxError(err error) error {
+// SyntaxError gives an error of the YAML library its right line, and advice.
+func SyntaxError(err error) *Error {
 	parts := libraryError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1]) // zero if there is none
 	if fromParser.MatchString(parts[2]) || line == 0 && fromScanner.MatchString(parts[2]) {

@@ -47,6 +47,12 @@ func TestEveryFormGivesTheSameTable(t *testing.T) {
 	}
 }
 
+func TestANoBreakSpaceInANameIsASpace(t *testing.T) {
+	loaded, err := loadText(t, "p.csv", "key,customer,plan\n"+second+",Acme\u00a0Ltd,pro\u00a0plus\n")
+	require.NoError(t, err)
+	require.Equal(t, [2]string{"Acme Ltd", "pro plus"}, account(loaded, 0x123))
+}
+
 func TestFaultsNameTheLineAndNeverTheKey(t *testing.T) {
 	for _, c := range []struct{ name, text, want string }{
 		{"p.csv", "key,plan\n\nSECRET,pro\n", "p.csv: line 3: not a key fingerprint"},
@@ -57,6 +63,7 @@ func TestFaultsNameTheLineAndNeverTheKey(t *testing.T) {
 		{"p.csv", "", "the file is empty"},
 		{"p.yaml", "# nothing\n", "the file is empty"},
 		{"p.yaml", "SECRET: {plan: pro}\n", "line 1: not a key fingerprint"},
+		{"p.yaml", "# keys\n\n- {key: SECRET, plan: pro\n", "line 3: did not find expected ',' or '}'; close each bracket"},
 		{"p.yaml", "- SECRET: pro\n", "line 1: unknown field"},
 		{"p.yaml", "\nSECRET: pro\n", "line 2: want a list of entries"},
 		{"p.yaml", "- {key: " + first + ", plan: a, tier: b}\n", "line 1: want a single plan"},

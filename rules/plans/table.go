@@ -92,11 +92,14 @@ func (b *builder) add(line int, fingerprint, customer, plan string) error {
 	if err != nil {
 		return fmt.Errorf("line %d: %w", line, err)
 	}
-	row := b.customer(customer)
-	row.key, row.plan = key, b.plan(strings.ToLower(plan))
+	row := b.customer(plainSpaces(customer))
+	row.key, row.plan = key, b.plan(strings.ToLower(plainSpaces(plan)))
 	b.rows, b.lines = append(b.rows, row), append(b.lines, int32(line))
 	return nil
 }
+
+// plainSpaces keeps a no-break space, as pasted into a spreadsheet, from making a second name that looks the same.
+func plainSpaces(name string) string { return strings.ReplaceAll(name, "\u00a0", " ") }
 
 func isName(text string) bool {
 	return len(text) <= maxNameBytes && !strings.ContainsFunc(text, unicode.IsControl)

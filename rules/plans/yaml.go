@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/ratewatch/ratewatch/internal/strict"
 	"github.com/ratewatch/ratewatch/internal/table"
 )
 
@@ -109,11 +110,8 @@ func (r *yamlReader) parse(text []byte) error {
 
 // syntaxError renumbers the library's line, which counts from the start of the part.
 func (r *yamlReader) syntaxError(err error) error {
-	line, cause := 1, strings.TrimPrefix(err.Error(), "yaml: ")
-	if _, err := fmt.Sscanf(cause, "line %d:", &line); err == nil {
-		_, cause, _ = strings.Cut(cause, ": ")
-	}
-	return fmt.Errorf("line %d: %s", r.above+line, cause)
+	fault := strict.SyntaxError(err)
+	return fmt.Errorf("line %d: %w", r.above+max(1, fault.Line), fault.Err)
 }
 
 func (r *yamlReader) entries(root *yaml.Node) error {
