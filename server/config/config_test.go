@@ -144,7 +144,7 @@ func FuzzParse(f *testing.F) {
 routes: ["/a/{b}"]
 rules:
   - &first {name: a, window: 1d, threshold: 1_0, per: [key, route], when: {status: [4xx], path: /a}, levels: [{at: 80%}]}
-  - {<<: *first, name: b, ratio: {over: 50%}, notify: mail}
+  - {<<: *first, name: b, levels: ~, ratio: {over: 50%}, notify: mail}
 channels:
   - {name: mail, rate: 5/m, smtp: {server: "a:25", from: a@b.c, to: a@b.c}}
   - {name: am, alertmanager: {url: "http://a", labels: {a: b}}}
