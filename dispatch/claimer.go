@@ -124,7 +124,7 @@ func (c *claimer) room() (int, time.Duration) {
 	}
 	c.lowWater.Store(int64(target / 2))
 	if queued := int(c.queued.Load()); queued <= target/2 {
-		return min(target-queued, maxPage), queueSpan * 10
+		return min(target-queued, maxBatch), queueSpan * 10
 	}
 	return 0, queueSpan
 }
@@ -167,9 +167,7 @@ func (c *claimer) exchange(ctx context.Context, want int, order []queue) (jobs [
 		if err := c.settle(ctx, tx, finished); err != nil {
 			return err
 		}
-		if err := c.renew(ctx, tx, held); err != nil {
-			return err
-		}
+		c.renew(tx, held)
 		if jobs, err = c.claim(ctx, tx, want, order); err != nil {
 			return err
 		}
@@ -193,7 +191,7 @@ func (c *claimer) exchange(ctx context.Context, want int, order []queue) (jobs [
 
 func (c *claimer) claim(ctx context.Context, tx *store.Tx, want int, order []queue) (jobs []*job, err error) {
 	const statement = `UPDATE deliveries SET state = ` + sqlSending + `, queue = ` + sqlLeased + `, due = {now} + $5, epoch = epoch + 1, attempts = attempts + 1
-		WHERE id {among} SELECT id FROM deliveries WHERE channel = $1 AND lane = $2 AND queue = $3 AND due <= {now}
+		WHERE {row} {among} SELECT {row} FROM deliveries WHERE channel = $1 AND lane = $2 AND queue = $3 AND due <= {now}
 			AND NOT EXISTS (SELECT 1 FROM pauses WHERE lane = $2) ORDER BY due LIMIT $4 {skip locked} {end}
 		RETURNING id, epoch, event, recipient, audience, attempts, doubts, accepted, created`
 	for _, queue := range order {

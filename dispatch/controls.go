@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"strconv"
 	"time"
@@ -73,24 +72,25 @@ func (d *Dispatcher) RemoveSilence(ctx context.Context, id int64) error {
 
 // Silences lists those in force, the first to end first.
 func (d *Dispatcher) Silences(ctx context.Context) ([]Silence, error) {
-	return loadSilences(ctx, d.db.Reader(store.Prompt))
+	silences := []Silence{}
+	err := d.db.Reader(store.Prompt).Run(ctx, readSilences(&silences))
+	return silences, err
 }
 
-func loadSilences(ctx context.Context, from store.Querier) ([]Silence, error) {
-	silences := []Silence{}
-	err := from.Each(ctx, `SELECT id, matchers, comment, created, ends FROM silences WHERE ends > {now} ORDER BY ends`, nil, func(rows *sql.Rows) error {
+func readSilences(into *[]Silence) store.Statement {
+	const query = `SELECT id, matchers, comment, created, ends FROM silences WHERE ends > {now} ORDER BY ends`
+	return store.Statement{Query: query, Row: func(row store.Row) error {
 		var silence Silence
 		var matchers []byte
 		var created, ends int64
-		if err := rows.Scan(&silence.ID, &matchers, &silence.Comment, &created, &ends); err != nil {
+		if err := row.Scan(&silence.ID, &matchers, &silence.Comment, &created, &ends); err != nil {
 			return err
 		}
 		silence.Created, silence.Until = instant(created), instant(ends)
 		err := json.Unmarshal(matchers, &silence.Matchers)
-		silences = append(silences, silence)
+		*into = append(*into, silence)
 		return err
-	})
-	return silences, err
+	}}
 }
 
 func silenceOf(silences []Silence, event *storedEvent) *Silence {

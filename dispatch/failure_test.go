@@ -19,7 +19,7 @@ import (
 func (n node) seize(name string) (*claimer, []*job) {
 	n.t.Helper()
 	frozen := &claimer{pump: n.setup.Load().outlets[name].pumps[Bulk.rank()]}
-	jobs, err := frozen.exchange(n.ctx, maxPage, []queue{queueDirect})
+	jobs, err := frozen.exchange(n.ctx, maxBatch, []queue{queueDirect})
 	require.NoError(n.t, err)
 	return frozen, jobs
 }

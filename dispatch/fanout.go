@@ -93,16 +93,11 @@ func (f fanout) lease(ctx context.Context, ids []int64) (ranges []leasedRange, e
 	const due = `SELECT id FROM ranges r WHERE id {in $1} AND due <= {now}`
 	const siblings = `FROM ranges o WHERE o.topic = r.topic AND o.channel = r.channel`
 	err = f.db.Draft(ctx, f.lane.priority(), func(tx *store.Tx) error {
-		if err := tx.Lock(ctx, "ranges "+string(f.lane)); err != nil {
-			return err
-		}
-		_, err := tx.Exec(ctx, `UPDATE ranges SET parked = 1, due = {now} + $2 WHERE id {among} `+due+` AND (
+		tx.Lock("ranges " + string(f.lane))
+		tx.Queue(`UPDATE ranges SET parked = 1, due = {now} + $2 WHERE id {among} `+due+` AND (
 			(SELECT min(o.event) `+siblings+`) < r.event OR last <> '' AND
 			(SELECT o.id `+siblings+` AND o.event = r.event AND o.id < r.id AND o.last <> '' ORDER BY o.id LIMIT 1 OFFSET 1) IS NOT NULL
 			) {skip locked} {end}`, ids, parkFor.Milliseconds())
-		if err != nil {
-			return err
-		}
 		ranges, err = store.All(ctx, tx, `UPDATE ranges SET parked = 0, due = {now} + $2, epoch = epoch + 1
 			WHERE id {among} `+due+` AND (SELECT min(o.event) `+siblings+`) = r.event {skip locked} {end}
 			RETURNING id, epoch, event, topic, channel, audience, reached, last, base`, []any{ids, f.timing.lease.Milliseconds()},
@@ -139,9 +134,9 @@ func (f fanout) commit(ctx context.Context, ranges []leasedRange) error {
 
 func (f fanout) insertPage(ctx context.Context, tx *Tx, r *leasedRange) error {
 	if r.cut != nil && r.cut.size > 0 {
-		_, err := tx.Exec(ctx, `INSERT INTO ranges (topic, channel, event, audience, lane, base, created, starts, due, reached, last, remaining)
+		tx.Queue(`INSERT INTO ranges (topic, channel, event, audience, lane, base, created, starts, due, reached, last, remaining)
 			SELECT topic, channel, event, audience, lane, base, created, starts, {now}, reached, $2, $3 FROM ranges WHERE id = $1`, r.id, r.cut.last, r.cut.size)
-		return err
+		return nil
 	}
 	if len(r.names) == 0 {
 		return nil
@@ -160,8 +155,8 @@ func (f fanout) insertPage(ctx context.Context, tx *Tx, r *leasedRange) error {
 	if out := f.setup.Load().outlets[r.channel]; out != nil {
 		tx.queued[out.pumps[f.lane.rank()]] += made
 	}
-	_, err = tx.Exec(ctx, `UPDATE events SET fanned = fanned + $2 WHERE id = $1`, r.event, made)
-	return err
+	tx.Queue(`UPDATE events SET fanned = fanned + $2 WHERE id = $1`, r.event, made)
+	return nil
 }
 
 // advance saves a range's progress and gives up its lease.
@@ -186,16 +181,14 @@ func (f fanout) promote(ctx context.Context, tx *Tx, finished []*leasedRange) er
 	if len(finished) == 0 {
 		return nil
 	}
-	if err := tx.Lock(ctx, "ranges "+string(f.lane)); err != nil {
-		return err
-	}
+	tx.Lock("ranges " + string(f.lane))
 	busy, err := store.Column[string](ctx, tx, `SELECT value FROM {texts $1} WHERE (SELECT 1 FROM ranges WHERE topic = list.value LIMIT 1) = 1`,
 		pluck(finished, func(r *leasedRange) string { return r.topic }))
 	for _, r := range finished {
-		if err != nil || !slices.Contains(busy, r.topic) {
+		if !slices.Contains(busy, r.topic) {
 			continue
 		}
-		_, err = tx.Exec(ctx, `UPDATE ranges SET parked = 0, due = {now} WHERE id {among} SELECT id FROM ranges WHERE parked = 1 AND id {among}
+		tx.Queue(`UPDATE ranges SET parked = 0, due = {now} WHERE id {among} SELECT id FROM ranges WHERE parked = 1 AND id {among}
 			SELECT id FROM ranges WHERE topic = $1 AND channel = $2 ORDER BY event, id LIMIT 4 {end} {skip locked} {end}`, r.topic, r.channel)
 	}
 	return err

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -281,7 +280,7 @@ func TestProgressCountsTheVersionThatAPassWentOnWith(t *testing.T) {
 
 func TestAPassEndsThoughItsChannelHasBeenRemoved(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
-		const watchers = 2*maxPage + 2*firstPage
+		const watchers = 2*maxBatch + 2*firstPage
 		open(t, source, channel("old", &sink{})).fill("sku", "old", watchers)
 		n := open(t, source, channel("new", &sink{}))
 		n.publish("sku", 1, "1")
@@ -291,7 +290,7 @@ func TestAPassEndsThoughItsChannelHasBeenRemoved(t *testing.T) {
 			}
 			return n.number(`SELECT count(*) FROM deliveries`)
 		}
-		require.EqualValues(t, firstPage+maxPage, settle(), "another node may have the channel")
+		require.EqualValues(t, firstPage+maxBatch, settle(), "another node may have the channel")
 		n.sql(`UPDATE ranges SET created = created - $1`, (orphanPatience + time.Second).Milliseconds())
 		require.EqualValues(t, watchers, settle())
 		require.Zero(t, n.number(`SELECT count(*) FROM ranges`))
@@ -322,7 +321,7 @@ type interrupting struct {
 	after func()
 }
 
-func (i interrupting) Each(ctx context.Context, query string, args []any, row func(*sql.Rows) error) error {
+func (i interrupting) Each(ctx context.Context, query string, args []any, row func(store.Row) error) error {
 	defer i.after()
 	return i.Querier.Each(ctx, query, args, row)
 }

@@ -15,10 +15,12 @@ import (
 )
 
 const (
-	importRun     = 16 << 20 // bytes sorted together, so that a file in random order still writes few pages
-	importPage    = 2048     // rows in a transaction, for which a critical write may have to wait
-	importWriters = 3        // on PostgreSQL
-	rowBytes      = 160      // a Watcher's size, short of its text
+	// A run is sorted together, so that a file in random order still writes few pages. The first is short, so that
+	// writing starts soon, and each is twice the one before.
+	firstRun, longestRun = 256 << 10, 48 << 20 // bytes
+
+	importPage    = 2048 // rows in a transaction, for which a critical write may have to wait
+	importWriters = 3    // on PostgreSQL
 )
 
 // RowError is a watcher that an import refused.
@@ -69,12 +71,12 @@ func touchImport(ctx context.Context, tx *store.Tx, revision int64, visible *int
 func (d *Dispatcher) stage(ctx context.Context, revision int64, watchers iter.Seq2[Watcher, error]) (count int64, err error) {
 	writer, writing := errgroup.WithContext(ctx)
 	writer.SetLimit(1)
-	var run []*Watcher
-	var size int
+	var run []packed
+	size, limit := 0, firstRun
 	flush := func() {
 		sorted := sortRun(run)
 		writer.Go(func() error { return d.stageRun(writing, revision, sorted) })
-		run, size = nil, 0
+		run, size, limit = nil, 0, min(2*limit, longestRun)
 	}
 	setup := d.setup.Load()
 	for watcher, unread := range watchers {
@@ -86,8 +88,10 @@ func (d *Dispatcher) stage(ctx context.Context, revision int64, watchers iter.Se
 			err = &RowError{Row: count, Err: refused}
 			break
 		}
-		run = append(run, &watcher)
-		if size += rowBytes + len(watcher.Topic) + len(watcher.ID) + len(watcher.Address) + len(watcher.Secret); size >= importRun {
+		row := watcher.pack()
+		row.place = int32(len(run)) //nolint:gosec // a run is bounded
+		run = append(run, row)
+		if size += packedBytes + len(row.text); size >= limit {
 			flush()
 		}
 	}
@@ -98,34 +102,21 @@ func (d *Dispatcher) stage(ctx context.Context, revision int64, watchers iter.Se
 }
 
 // sortRun keeps the last row of each watcher.
-func sortRun(run []*Watcher) []*Watcher {
-	type placed struct {
-		*Watcher
-		place int
-	}
-	rows := make([]placed, len(run))
-	for i, watcher := range run {
-		rows[i] = placed{watcher, i}
-	}
-	slices.SortFunc(rows, func(a, b placed) int {
-		if a.Topic != b.Topic {
-			return strings.Compare(a.Topic, b.Topic)
+func sortRun(run []packed) []packed {
+	slices.SortFunc(run, func(a, b packed) int { return cmp.Or(strings.Compare(a.key(), b.key()), int(a.place-b.place)) })
+	kept := run[:0]
+	for i, row := range run {
+		if i+1 < len(run) && row.key() == run[i+1].key() {
+			run[i+1].unsubscribed = run[i+1].unsubscribed || row.unsubscribed
+		} else {
+			kept = append(kept, row)
 		}
-		return cmp.Or(strings.Compare(a.ID, b.ID), a.place-b.place)
-	})
-	run = run[:0]
-	for i, row := range rows {
-		if i+1 < len(rows) && row.ID == rows[i+1].ID && row.Topic == rows[i+1].Topic {
-			rows[i+1].Unsubscribed = rows[i+1].Unsubscribed || row.Unsubscribed
-			continue
-		}
-		run = append(run, row.Watcher)
 	}
-	return run
+	return kept
 }
 
 // stageRun writes pages side by side where the database can. No two of them hold the same watcher.
-func (d *Dispatcher) stageRun(ctx context.Context, revision int64, run []*Watcher) error {
+func (d *Dispatcher) stageRun(ctx context.Context, revision int64, run []packed) error {
 	pages, ctx := errgroup.WithContext(ctx)
 	if pages.SetLimit(1); d.db.Shared() {
 		pages.SetLimit(importWriters)

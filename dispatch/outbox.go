@@ -3,7 +3,6 @@ package dispatch
 import (
 	"bytes"
 	"context"
-	"database/sql"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -53,6 +52,15 @@ func (d *Dispatcher) write(ctx context.Context, transact transact, priority stor
 		}
 	}
 	return nil
+}
+
+// exec runs one statement as a transaction.
+func (d *Dispatcher) exec(ctx context.Context, priority store.Priority, statement string, args ...any) (changed int64, err error) {
+	err = d.db.Write(ctx, priority, func(tx *store.Tx) (err error) {
+		changed, err = tx.Exec(ctx, statement, args...)
+		return err
+	})
+	return changed, err
 }
 
 // Append commits events with the transaction. A topic's versions must come in order; one that is already stored is
@@ -120,12 +128,10 @@ func (tx *Tx) findAudiences(ctx context.Context, entries []*entry) (revision int
 		return 0, nil
 	}
 	// The revision is read first, so that no channel of its watchers can be missed.
-	if err := tx.Get(ctx, `SELECT revision FROM installation`, nil, &revision); err != nil {
-		return 0, err
-	}
-	err = tx.Each(ctx, `SELECT topic, channel FROM audiences WHERE topic {in $1}`, []any{slices.Collect(maps.Keys(channels))}, func(rows *sql.Rows) error {
+	tx.QueueEach(`SELECT revision FROM installation`, nil, store.Into(&revision))
+	err = tx.Each(ctx, `SELECT topic, channel FROM audiences WHERE topic {in $1}`, []any{slices.Collect(maps.Keys(channels))}, func(row store.Row) error {
 		var topic, channel string
-		err := rows.Scan(&topic, &channel)
+		err := row.Scan(&topic, &channel)
 		channels[topic] = append(channels[topic], channel)
 		return err
 	})
@@ -153,10 +159,10 @@ func (tx *Tx) findEpisodes(ctx context.Context, entries []*entry) error {
 	}
 	const query = `SELECT topic, channel, lane FROM {texts $1} {probe deliveries d ON d.topic = list.value AND d.recipient < '!'}
 		UNION ALL SELECT topic, '', 0 FROM events WHERE topic {in $1}`
-	return tx.Each(ctx, query, []any{slices.Collect(maps.Keys(followers))}, func(rows *sql.Rows) error {
+	return tx.Each(ctx, query, []any{slices.Collect(maps.Keys(followers))}, func(row store.Row) error {
 		var topic, channel string
 		var rank int
-		if err := rows.Scan(&topic, &channel, &rank); err != nil {
+		if err := row.Scan(&topic, &channel, &rank); err != nil {
 			return err
 		}
 		for _, e := range followers[topic] {
@@ -202,10 +208,10 @@ func (tx *Tx) insertEvents(ctx context.Context, entries []*entry, revision int64
 		Into: "events (topic, version, slot, policy, phase, value, previous, revision, body, created)",
 		Row:  "(?, ?, ?, ?, ?, ?, ?, ?, ?, {now})",
 		Then: "ON CONFLICT DO NOTHING RETURNING id, topic, version",
-	}, values, func(rows *sql.Rows) error {
+	}, values, func(row store.Row) error {
 		var id int64
 		var stored identity
-		if err := rows.Scan(&id, &stored.topic, &stored.version); err != nil {
+		if err := row.Scan(&id, &stored.topic, &stored.version); err != nil {
 			return err
 		}
 		known[stored].id = id

@@ -14,8 +14,9 @@ const (
 	lookAhead = 150 * time.Millisecond // how early a delivery is claimed for its slot
 )
 
-// pacer spaces sends evenly, a hundredth under the rate to allow for the network's jitter, and gives each slot
-// to the most urgent lane that waits. A limiter with a burst would overshoot after every pause.
+// pacer spaces sends evenly, and gives each slot to the most urgent lane that waits. A limiter with a burst would
+// overshoot after every pause. A hundredth of the rate is kept spare in every period, for the requests that the
+// network or the receiver has held up into it.
 type pacer struct {
 	// reserve takes a span of the fleet's sending time, and says how soon it begins. It is nil without a fleet.
 	reserve func(ctx context.Context, length time.Duration) (time.Duration, error)
@@ -23,10 +24,11 @@ type pacer struct {
 	mu       sync.Mutex
 	rate     Rate
 	interval time.Duration
+	most     int         // sends in any one period, however they bunch when catching up
 	next     time.Time   // the slot after the last one made
 	slots    []time.Time // made and not yet used
 	sent     []time.Duration
-	origin   time.Time // of sent, which holds the times of the last rate.Count sends
+	origin   time.Time // of sent, which holds the times of the last sends, up to most
 	waiting  [len(lanes)]int
 }
 
@@ -38,14 +40,13 @@ func (d *Dispatcher) newPacer(name string) *pacer {
 	p.reserve = func(ctx context.Context, length time.Duration) (time.Duration, error) {
 		const micros = `CAST(date_part('epoch', clock_timestamp()) * 1000000 AS BIGINT)`
 		var ends int64
-		var asked time.Time
 		err := d.db.Draft(ctx, store.Urgent, func(tx *store.Tx) error {
-			defer func() { asked = time.Now() }()
-			return tx.Get(ctx, `INSERT INTO paces (name, reserved) VALUES ($1, `+micros+` + $2)
+			tx.QueueEach(`INSERT INTO paces (name, reserved) VALUES ($1, `+micros+` + $2)
 				ON CONFLICT (name) DO UPDATE SET reserved = greatest(paces.reserved + $2, excluded.reserved) RETURNING reserved - `+micros,
-				[]any{name, length.Microseconds() + 1}, &ends)
+				[]any{name, length.Microseconds() + 1}, store.Into(&ends))
+			return nil
 		})
-		return time.Duration(ends)*time.Microsecond - length - time.Since(asked), err
+		return time.Duration(ends)*time.Microsecond - length, err
 	}
 	return p
 }
@@ -58,11 +59,9 @@ func (p *pacer) setRate(rate Rate) {
 	}
 	p.rate, p.next, p.slots, p.sent = rate, time.Time{}, nil, nil
 	if rate.Count > 0 {
-		p.interval = p.window() / time.Duration(rate.Count)
+		p.interval, p.most = (rate.Per+rate.Per/90)/time.Duration(rate.Count), rate.Count-rate.Count/100
 	}
 }
-
-func (p *pacer) window() time.Duration { return p.rate.Per + p.rate.Per/100 }
 
 // room says how many deliveries are worth claiming now, or else how soon one will be.
 func (p *pacer) room() (int, time.Duration) {
@@ -98,7 +97,7 @@ func (p *pacer) wait(ctx context.Context, rank, demand int, deadline time.Time) 
 		early := p.early(rank, now)
 		if early <= 0 {
 			p.slots = p.slots[1:]
-			p.sent = append(p.sent[max(len(p.sent)+1-p.rate.Count, 0):], now.Sub(p.origin))
+			p.sent = append(p.sent[max(len(p.sent)+1-p.most, 0):], now.Sub(p.origin))
 			break
 		}
 		p.mu.Unlock()
@@ -111,8 +110,8 @@ func (p *pacer) wait(ctx context.Context, rank, demand int, deadline time.Time) 
 // early is how long a lane must still wait for the first slot.
 func (p *pacer) early(rank int, now time.Time) time.Duration {
 	early := p.slots[0].Sub(now)
-	if len(p.sent) == p.rate.Count {
-		early = max(early, p.sent[0]+p.window()-now.Sub(p.origin))
+	if len(p.sent) == p.most {
+		early = max(early, p.sent[0]+time.Duration(p.most)*p.interval-now.Sub(p.origin))
 	}
 	for _, others := range p.waiting[:rank] {
 		if others > 0 {

@@ -41,6 +41,27 @@ func TestThePacerIsNeverOverItsRateAndWithinTwoPercentUnder(t *testing.T) {
 	}
 }
 
+func TestRequestsHeldUpIntoTheNextSecondDoNotTakeItOverTheRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const inFlight = 64
+		rate := Rate{10_000, time.Second}
+		p, arrivals := localPacer(rate), make([]time.Time, 3*rate.Count)
+		for i := range arrivals {
+			if arrivals[i] = p.take(t, Bulk); i == rate.Count/2 {
+				time.Sleep(catchUp) // the receiver stalls, and with it every worker
+				for held := range inFlight {
+					arrivals[i-held] = time.Now()
+				}
+			}
+		}
+		for i, at := range arrivals[rate.Count:] {
+			if at.Sub(arrivals[i]) < rate.Per {
+				t.Fatalf("the second from arrival %d is over the rate", i)
+			}
+		}
+	})
+}
+
 func TestThePacerServesTheMostUrgentLaneFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, order := localPacer(Rate{1, time.Second}), make(chan Lane, len(lanes))

@@ -72,7 +72,7 @@ func (f fanout) readRange(ctx context.Context, from store.Querier, r *leasedRang
 
 // pageSize is what the channel sends in a fifth of a second, which bounds how long another topic waits for its turn.
 func (f fanout) pageSize(channel string) int {
-	setup, size := f.setup.Load(), maxPage
+	setup, size := f.setup.Load(), maxBatch
 	if out := setup.outlets[channel]; out != nil {
 		size = min(size, out.channel.Load().Rate.in(2*queueSpan))
 	}
@@ -102,8 +102,8 @@ func (r *leasedRange) readPage(ctx context.Context, from store.Querier, last str
 	var options string
 	var lastSent sql.NullFloat64
 	into := []any{&r.reached, &options, &lastSent}
-	err := from.Each(ctx, query, []any{audience.Topic, r.sends.revision, r.channel, r.reached, last, size}, func(rows *sql.Rows) error {
-		if err := rows.Scan(into...); err != nil {
+	err := from.Each(ctx, query, []any{audience.Topic, r.sends.revision, r.channel, r.reached, last, size}, func(row store.Row) error {
+		if err := row.Scan(into...); err != nil {
 			return err
 		}
 		base := r.base

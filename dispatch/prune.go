@@ -56,7 +56,7 @@ func (j *janitor) endSilence(ctx context.Context, _ time.Duration) (bool, error)
 	}
 	const held = `state = ` + sqlSilenced + ` AND detail = $2`
 	ids, err := store.Column[int64](ctx, from, `SELECT id FROM deliveries WHERE id > $1 AND `+held+` AND audience < 0 ORDER BY id LIMIT $3`,
-		j.silenced, silenceDetail(j.silence), maxPage)
+		j.silenced, silenceDetail(j.silence), maxBatch)
 	if err != nil {
 		return false, err
 	}
@@ -99,12 +99,12 @@ func (j *janitor) pruneEvents(ctx context.Context, retention time.Duration) (boo
 	}
 	// A refresh so long overdue has lost its channel.
 	const over = `coalesce(queue, ` + sqlRefresh + `) = ` + sqlRefresh + ` AND due < {now} - $2`
-	deliveries, err := store.Column[int64](ctx, from, `SELECT id FROM deliveries WHERE event {in $1} AND `+over+` LIMIT $3`, events, age, maxPage)
+	deliveries, err := store.Column[int64](ctx, from, `SELECT id FROM deliveries WHERE event {in $1} AND `+over+` LIMIT $3`, events, age, maxBatch)
 	if err != nil {
 		return false, err
 	}
 	return true, j.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
-		if _, err := tx.Exec(ctx, `DELETE FROM deliveries WHERE id {in $1} AND `+over, deliveries, age); err != nil || len(deliveries) == maxPage {
+		if _, err := tx.Exec(ctx, `DELETE FROM deliveries WHERE id {in $1} AND `+over, deliveries, age); err != nil || len(deliveries) == maxBatch {
 			return err
 		}
 		j.event = last
@@ -133,7 +133,7 @@ func (j *janitor) endOrphans(ctx context.Context, retention time.Duration) (bool
 			detail = 'its channel is not configured' WHERE id {among} SELECT id FROM deliveries
 			WHERE channel = $1 AND lane = $2 AND queue IS NOT NULL AND (state = `+sqlPending+` OR state = `+sqlSending+` AND due < {now})
 			AND created < {now} - $3 LIMIT $4 {skip locked} {end}`,
-			key.channel, key.lane, limit.Milliseconds(), maxPage)
+			key.channel, key.lane, limit.Milliseconds(), maxBatch)
 		if ended > 0 || err != nil {
 			return true, err
 		}

@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"database/sql"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -63,38 +61,59 @@ func (d *Dispatcher) Publish(ctx context.Context, publication Publication) (Publ
 	topic := setup.topic(publication.Topic)
 	published := Published{Topic: publication.Topic, Version: publication.Version, Lane: topic.Lane, Policy: topic.Policy}
 	err = d.write(ctx, d.db.Write, min(topic.Lane.priority(), store.Prompt), func(tx *Tx) error {
-		slot, previous, err := tx.advanceTopic(ctx, &publication, topic, content)
-		switch {
-		case errors.Is(err, sql.ErrNoRows):
-			err = tx.checkRepeat(ctx, &publication, content)
-			published.Repeat = err == nil
-			return err
-		case err != nil:
-			return err
-		case d.census.Load().ranges[topic.Lane.rank()].count >= (setup.maxBacklog()+1)/2:
-			d.meters.refused.Add(1)
-			return refuse(ErrFull, "too many fan-outs are waiting in the %s lane: publish again later", topic.Lane)
-		}
-		return tx.publish(ctx, &publication, topic, slot, previous)
+		published.Repeat, err = tx.publish(ctx, &publication, topic, content)
+		return err
 	})
 	return published, err
 }
 
-// advanceTopic locks, compares and writes in one statement, since under load each round trip waits behind the senders.
-// It gives sql.ErrNoRows unless the version is newer than the topic's.
-func (tx *Tx) advanceTopic(ctx context.Context, p *Publication, topic TopicSettings, content string) (slot int64, previous string, err error) {
+func (tx *Tx) publish(ctx context.Context, p *Publication, topic TopicSettings, content string) (repeat bool, err error) {
+	var previous string
+	e := &entry{Event: p.event(topic.Lane), policy: topic.Policy, value: number(string(p.Value))}
+	entries := []*entry{e}
+	tx.advanceTopic(p, topic, content, store.Into(&e.slot, &previous))
+	revision, err := tx.findAudiences(ctx, entries)
+	switch {
+	case err != nil:
+		return false, err
+	case e.slot == 0:
+		err = tx.checkRepeat(ctx, p, content)
+		return err == nil, err
+	case tx.d.census.Load().ranges[topic.Lane.rank()].count >= (tx.d.setup.Load().maxBacklog()+1)/2:
+		tx.d.meters.refused.Add(1)
+		return false, refuse(ErrFull, "too many fan-outs are waiting in the %s lane: publish again later", topic.Lane)
+	}
+	if e.previous = number(previous); topic.Policy == Debounce {
+		e.delay = topic.Wait.Std().Milliseconds()
+	}
+	if e.Content, err = p.content(json.Number(previous)); err != nil {
+		return false, err
+	}
+	if err := tx.insertEvents(ctx, entries, revision); err != nil {
+		return false, err
+	}
+	if topic.Policy != Every {
+		if err := tx.coalesce(ctx, e, topic.MaxWait.Std()); err != nil {
+			return false, err
+		}
+	}
+	return false, tx.insertRanges(ctx, entries)
+}
+
+// advanceTopic queues one statement that locks, compares and writes. If the version is newer than the topic's, it
+// gives the event's slot and the value before.
+func (tx *Tx) advanceTopic(p *Publication, topic TopicSettings, content string, advanced func(store.Row) error) {
 	const inEpoch = `$5 > 0 AND {now} < topics.epoch_ends`
 	var epoch int64
 	if topic.Policy == Epoch {
 		epoch = topic.Epoch.Std().Milliseconds()
 	}
-	err = tx.Get(ctx, `INSERT INTO topics (name, version, slot, content, value, previous, epoch_ends)
+	tx.QueueEach(`INSERT INTO topics (name, version, slot, content, value, previous, epoch_ends)
 		VALUES ($1, $2, $2, $3, $4, '', CASE WHEN CAST($5 AS BIGINT) > 0 THEN {now} + $5 ELSE 0 END)
 		ON CONFLICT (name) DO UPDATE SET version = $2, content = $3, value = $4, previous = topics.value,
 			slot = CASE WHEN `+inEpoch+` THEN topics.slot ELSE $2 END,
 			epoch_ends = CASE WHEN `+inEpoch+` THEN topics.epoch_ends ELSE excluded.epoch_ends END
-		WHERE topics.version < $2 RETURNING slot, previous`, []any{p.Topic, p.Version, content, string(p.Value), epoch}, &slot, &previous)
-	return slot, previous, err
+		WHERE topics.version < $2 RETURNING slot, previous`, []any{p.Topic, p.Version, content, string(p.Value), epoch}, advanced)
 }
 
 // checkRepeat refuses anything but the topic's newest version with the content that it had.
@@ -110,31 +129,6 @@ func (tx *Tx) checkRepeat(ctx context.Context, p *Publication, content string) e
 		return refuse(ErrConflict, "version %d of %s is already published with other content", p.Version, p.Topic)
 	}
 	return nil
-}
-
-func (tx *Tx) publish(ctx context.Context, publication *Publication, topic TopicSettings, slot int64, previous string) error {
-	event, err := publication.event(topic.Lane, json.Number(previous))
-	if err != nil {
-		return err
-	}
-	e := &entry{Event: event, slot: slot, policy: topic.Policy, value: number(string(publication.Value)), previous: number(previous)}
-	if topic.Policy == Debounce {
-		e.delay = topic.Wait.Std().Milliseconds()
-	}
-	entries := []*entry{e}
-	revision, err := tx.findAudiences(ctx, entries)
-	if err != nil {
-		return err
-	}
-	if err := tx.insertEvents(ctx, entries, revision); err != nil {
-		return err
-	}
-	if topic.Policy != Every {
-		if err := tx.coalesce(ctx, e, topic.MaxWait.Std()); err != nil {
-			return err
-		}
-	}
-	return tx.insertRanges(ctx, entries)
 }
 
 // coalesce hands the topic's passes that have not begun to the new event, which then needs none of its own.
@@ -217,7 +211,15 @@ func (p *Publication) labels() map[string]string {
 	return labels
 }
 
-func (p *Publication) event(lane Lane, previous json.Number) (*Event, error) {
+// event is still without its content.
+func (p *Publication) event(lane Lane) *Event {
+	return &Event{
+		Topic: p.Topic, Version: p.Version, Type: TypeEvent, Time: time.Now().UTC(), Lane: lane, TraceParent: p.TraceParent,
+		Audience: []Audience{{Topic: p.Topic}},
+	}
+}
+
+func (p *Publication) content(previous json.Number) (Content, error) {
 	data := EventData{Topic: p.Topic, Version: p.Version}
 	summary := fmt.Sprintf("%s has changed", p.Topic)
 	if len(p.Payload) > 0 {
@@ -230,9 +232,5 @@ func (p *Publication) event(lane Lane, previous json.Number) (*Event, error) {
 		data.Previous, summary = &previous, fmt.Sprintf("%s (was %s)", summary, previous)
 	}
 	body, err := encode(data)
-	return &Event{
-		Topic: p.Topic, Version: p.Version, Type: TypeEvent, Time: time.Now().UTC(), Lane: lane, TraceParent: p.TraceParent,
-		Content:  Content{Data: body, Labels: p.labels(), Summary: cmp.Or(p.Summary, summary)},
-		Audience: []Audience{{Topic: p.Topic}},
-	}, err
+	return Content{Data: body, Labels: p.labels(), Summary: cmp.Or(p.Summary, summary)}, err
 }

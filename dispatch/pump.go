@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	maxPage     = 1000 // deliveries in one statement
+	maxBatch    = 1000 // deliveries in one statement
 	maxQueued   = 1500 // claimed and waiting for a worker
 	queueSpan   = 100 * time.Millisecond
 	settleEvery = 25 * time.Millisecond

@@ -29,11 +29,8 @@ func (p *pump) settle(ctx context.Context, tx *store.Tx, finished []*job) error 
 		if g.delay < 0 {
 			delay = -1
 		}
-		_, err := tx.Exec(ctx, statement, ids, g.epoch, int64(g.state), g.queue, delay, g.jitter.Milliseconds()+1,
+		tx.Queue(statement, ids, g.epoch, int64(g.state), g.queue, delay, g.jitter.Milliseconds()+1,
 			oneIf(!g.tried), oneIf(g.doubt), given(g.detail), given(g.channel))
-		if err != nil {
-			return err
-		}
 	}
 	return p.followUp(ctx, tx, finished)
 }
@@ -59,19 +56,14 @@ func (p *pump) followUp(ctx context.Context, tx *store.Tx, finished []*job) erro
 		if j.hold > 0 {
 			holds[j.to.host] = p.out.holds.left(j.to.host)
 		}
-		if !j.gone {
-			continue
-		}
-		if _, err := tx.Exec(ctx, `UPDATE watchers SET unsubscribed = $4 WHERE topic = $1 AND name = $2 AND address = $3 AND unsubscribed = 0`,
-			j.watcher.Topic, j.watcher.ID, j.watcher.Address, flagGone); err != nil {
-			return err
+		if j.gone {
+			tx.Queue(`UPDATE watchers SET unsubscribed = $4 WHERE topic = $1 AND name = $2 AND address = $3 AND unsubscribed = 0`,
+				j.watcher.Topic, j.watcher.ID, j.watcher.Address, flagGone)
 		}
 	}
 	for host, left := range holds {
-		if _, err := tx.Exec(ctx, `INSERT INTO holds (channel, host, ends) VALUES ($1, $2, {now} + $3)
-			ON CONFLICT (channel, host) DO UPDATE SET ends = excluded.ends WHERE excluded.ends > holds.ends`, p.out.name, host, left.Milliseconds()); err != nil {
-			return err
-		}
+		tx.Queue(`INSERT INTO holds (channel, host, ends) VALUES ($1, $2, {now} + $3)
+			ON CONFLICT (channel, host) DO UPDATE SET ends = excluded.ends WHERE excluded.ends > holds.ends`, p.out.name, host, left.Milliseconds())
 	}
 	// A replacement is due before all others, since the delivery that it replaces had reached the front.
 	return tx.Insert(ctx, store.Insert{
@@ -81,17 +73,14 @@ func (p *pump) followUp(ctx context.Context, tx *store.Tx, finished []*job) erro
 	}, replacements, nil)
 }
 
-func (p *pump) renew(ctx context.Context, tx *store.Tx, held []*job) error {
+func (p *pump) renew(tx *store.Tx, held []*job) {
 	groups := map[int64][]int64{}
 	for _, j := range held {
 		groups[j.epoch] = append(groups[j.epoch], j.id)
 	}
 	for epoch, ids := range groups {
-		if _, err := tx.Exec(ctx, `UPDATE deliveries SET due = {now} + $3 WHERE id {in $1} AND epoch = $2`, ids, epoch, p.d.timing.lease.Milliseconds()); err != nil {
-			return err
-		}
+		tx.Queue(`UPDATE deliveries SET due = {now} + $3 WHERE id {in $1} AND epoch = $2`, ids, epoch, p.d.timing.lease.Milliseconds())
 	}
-	return nil
 }
 
 // sqlBehind holds when the delivery d must wait for an earlier version. One predecessor is enough to look at, because
@@ -105,20 +94,18 @@ func (p *pump) unpark(ctx context.Context, tx *store.Tx, finished []*job) error 
 	if len(finished) == 0 {
 		return nil
 	}
-	if err := tx.Lock(ctx, "order "+p.out.name+" "+string(p.lane)); err != nil {
-		return err
-	}
+	tx.Lock("order " + p.out.name + " " + string(p.lane))
 	var first sql.NullInt64
 	err := tx.Get(ctx, `SELECT min(due) FROM deliveries WHERE channel = $1 AND lane = $2 AND queue = `+sqlParked, []any{p.out.name, p.lane.rank()}, &first)
 	if err != nil || !first.Valid {
 		return err
 	}
-	_, err = tx.Exec(ctx, `UPDATE deliveries SET queue = CASE WHEN audience < 0 THEN `+sqlDirect+` ELSE `+sqlFew+` END, due = {now}
+	tx.Queue(`UPDATE deliveries SET queue = CASE WHEN audience < 0 THEN `+sqlDirect+` ELSE `+sqlFew+` END, due = {now}
 		WHERE id {among} SELECT id FROM deliveries d WHERE id {among}
 			SELECT (SELECT n.id FROM deliveries n WHERE n.queue = `+sqlParked+` AND n.topic = f.topic AND n.recipient = f.recipient ORDER BY n.slot LIMIT 1)
 			FROM deliveries f WHERE f.id {in $1} {end}
 		AND queue + 0 = `+sqlParked+` AND NOT `+sqlBehind+` {skip locked} {end}`, pluck(finished, jobID))
-	return err
+	return nil
 }
 
 func jobID(j *job) int64 { return j.id }

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"database/sql"
 	"sync/atomic"
 	"time"
 
@@ -108,10 +107,10 @@ func (d *Dispatcher) survey(ctx context.Context) (*census, error) {
 	c := &census{deliveries: map[route]backlog{}}
 	err := from.Each(ctx, `SELECT channel, lane, count(*), min(created) FROM deliveries WHERE queue IS NOT NULL AND queue <> `+sqlRefresh+` GROUP BY channel, lane
 		UNION ALL SELECT '', lane, count(*), min(starts) FROM ranges GROUP BY lane
-		UNION ALL SELECT '', lane, 0, 0 FROM pauses`, nil, func(rows *sql.Rows) error {
+		UNION ALL SELECT '', lane, 0, 0 FROM pauses`, nil, func(row store.Row) error {
 		var key route
 		var waiting backlog
-		switch err := rows.Scan(&key.channel, &key.lane, &waiting.count, &waiting.oldest); {
+		switch err := row.Scan(&key.channel, &key.lane, &waiting.count, &waiting.oldest); {
 		case err != nil:
 			return err
 		case key.channel != "":

@@ -3,7 +3,6 @@ package dispatch
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 
@@ -56,8 +55,8 @@ func (d *Dispatcher) loadEvents(ctx context.Context, from store.Querier, ids []i
 	const query = `SELECT id, slot, revision, created, policy, value, previous, body,
 		phase <> 'opens' AND (SELECT min(version) FROM events p WHERE p.topic = e.topic) < e.version
 		FROM events e WHERE id {in $1}`
-	return events, from.Each(ctx, query, []any{missing}, func(rows *sql.Rows) error {
-		event, err := scanEvent(rows)
+	return events, from.Each(ctx, query, []any{missing}, func(row store.Row) error {
+		event, err := scanEvent(row)
 		if err != nil {
 			return err
 		}
@@ -73,10 +72,10 @@ func (d *Dispatcher) loadEvents(ctx context.Context, from store.Querier, ids []i
 // encoding/json, since the first makes that a tenth of a storm's cost.
 var asWritten = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
-func scanEvent(rows *sql.Rows) (*storedEvent, error) {
+func scanEvent(row store.Row) (*storedEvent, error) {
 	e := &storedEvent{}
-	var body sql.RawBytes
-	if err := rows.Scan(&e.id, &e.slot, &e.revision, &e.created, (*string)(&e.policy), &e.value, &e.previous, &body, &e.follows); err != nil {
+	var body []byte
+	if err := row.Scan(&e.id, &e.slot, &e.revision, &e.created, (*string)(&e.policy), &e.value, &e.previous, &body, &e.follows); err != nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(body, &e.Event, asWritten); err != nil {

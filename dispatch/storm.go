@@ -33,9 +33,7 @@ func (p *pump) sortStorms(ctx context.Context) error {
 	s := &sorter{pump: p, channel: p.out.channel.Load(), storms: map[string]*storm{}, verdicts: map[verdict][]int64{}}
 	err := p.d.Write(ctx, p.lane, func(tx *Tx) error {
 		s.tx = tx
-		if err := tx.Lock(ctx, "storms "+p.out.name+" "+string(p.lane)); err != nil {
-			return err
-		}
+		tx.Lock("storms " + p.out.name + " " + string(p.lane))
 		if err := s.sort(ctx); err != nil {
 			return err
 		}
@@ -52,7 +50,7 @@ func (p *pump) sortStorms(ctx context.Context) error {
 
 func (s *sorter) sort(ctx context.Context) error {
 	rows, err := store.All(ctx, s.tx, `SELECT id, event, detail FROM deliveries WHERE channel = $1 AND lane = $2 AND queue = `+sqlUnsorted+` ORDER BY due, id LIMIT $3`,
-		[]any{s.out.name, s.lane.rank(), maxPage / 4}, func(u *unsorted) []any { return []any{&u.id, &u.event, &u.silence} })
+		[]any{s.out.name, s.lane.rank(), maxBatch / 4}, func(u *unsorted) []any { return []any{&u.id, &u.event, &u.silence} })
 	if err != nil {
 		return err
 	}
@@ -83,7 +81,7 @@ func (s *sorter) sort(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.silences, err = loadSilences(ctx, s.tx)
+	err = s.tx.Run(ctx, readSilences(&s.silences))
 	sorted := map[string]stateSet{}
 	for _, row := range rows {
 		event, v := events[row.event], ended(Silenced, row.silence)
@@ -105,10 +103,10 @@ func (s *sorter) load(ctx context.Context, groups []string) error {
 		return err
 	}
 	return s.tx.Each(ctx, `SELECT name, tally FROM storms WHERE channel = $1 AND lane = $2 AND (due <= $3 OR name {in $4})`,
-		[]any{s.out.name, s.lane.rank(), s.now, groups}, func(rows *sql.Rows) error {
+		[]any{s.out.name, s.lane.rank(), s.now, groups}, func(row store.Row) error {
 			var group string
 			var tally []byte
-			if err := rows.Scan(&group, &tally); err != nil {
+			if err := row.Scan(&group, &tally); err != nil {
 				return err
 			}
 			s.storms[group] = &storm{}
@@ -173,9 +171,7 @@ func (s *sorter) heaviest(group string) []Event {
 
 func (s *sorter) save(ctx context.Context) error {
 	for v, ids := range s.verdicts {
-		if _, err := s.tx.Exec(ctx, `UPDATE deliveries SET state = $2, queue = $3, detail = $4 WHERE id {in $1}`, ids, int64(v.state), v.queue, v.detail); err != nil {
-			return err
-		}
+		s.tx.Queue(`UPDATE deliveries SET state = $2, queue = $3, detail = $4 WHERE id {in $1}`, ids, int64(v.state), v.queue, v.detail)
 	}
 	for group, current := range s.storms {
 		digests, err := current.flush(group, s.channel, s.now, s.heaviest)
@@ -188,24 +184,24 @@ func (s *sorter) save(ctx context.Context) error {
 		if err := s.tx.Append(ctx, digests...); err != nil {
 			return err
 		}
-		if err := s.store(ctx, group, current); err != nil {
+		if err := s.store(group, current); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *sorter) store(ctx context.Context, group string, current *storm) error {
+func (s *sorter) store(group string, current *storm) error {
 	due := sql.NullInt64{Int64: current.Ends, Valid: current.Ends > s.now}
 	if !due.Valid && current.Open == 0 {
-		_, err := s.tx.Exec(ctx, `DELETE FROM storms WHERE channel = $1 AND lane = $2 AND name = $3`, s.out.name, s.lane.rank(), group)
-		return err
+		s.tx.Queue(`DELETE FROM storms WHERE channel = $1 AND lane = $2 AND name = $3`, s.out.name, s.lane.rank(), group)
+		return nil
 	}
 	tally, err := encode(current)
 	if err != nil {
 		return err
 	}
-	_, err = s.tx.Exec(ctx, `INSERT INTO storms (channel, lane, name, due, tally) VALUES ($1, $2, $3, $4, $5)
+	s.tx.Queue(`INSERT INTO storms (channel, lane, name, due, tally) VALUES ($1, $2, $3, $4, $5)
 		ON CONFLICT (channel, lane, name) DO UPDATE SET due = $4, tally = $5`, s.out.name, s.lane.rank(), group, due, tally)
-	return err
+	return nil
 }

@@ -43,7 +43,7 @@ func (n node) passPeriod() {
 	require.NoError(n.t, n.Write(n.ctx, Bulk, func(tx *Tx) error {
 		var tally []byte
 		var current storm
-		require.NoError(n.t, tx.Lock(n.ctx, "storms people bulk"))
+		tx.Lock("storms people bulk")
 		require.NoError(n.t, tx.Get(n.ctx, `SELECT tally FROM storms`, nil, &tally))
 		require.NoError(n.t, json.Unmarshal(tally, &current))
 		current.Ends = 1

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"time"
 
@@ -59,10 +58,10 @@ func loadRelatives(ctx context.Context, from store.Querier, side string, ids []i
 	return sets, from.Each(ctx, `SELECT d.id, r.state FROM deliveries d
 		{probe deliveries r ON r.topic = d.topic AND r.recipient = d.recipient AND r.slot `+side+` d.slot}
 		WHERE d.id {in $1} AND coalesce(r.queue, -1) <> `+sqlUnsorted,
-		[]any{ids}, func(rows *sql.Rows) error {
+		[]any{ids}, func(row store.Row) error {
 			var id int64
 			var state State
-			err := rows.Scan(&id, &state)
+			err := row.Scan(&id, &state)
 			sets[id] |= setOf(state)
 			return err
 		})
@@ -103,17 +102,19 @@ func (p *pump) gather(ctx context.Context, jobs []*job) (*facts, error) {
 	if f.later, err = loadRelatives(ctx, from, later, idsOf(jobs, func(j *job) bool { return j.refreshing() || p.moved(j) || f.outdated(j) })); err != nil {
 		return nil, err
 	}
-	if f.silences, err = loadSilences(ctx, from); err != nil {
-		return nil, err
-	}
-	return f, from.Each(ctx, `SELECT host, ends - {now} FROM holds WHERE channel = $1 AND ends > {now} ORDER BY host LIMIT $2`, []any{p.out.name, maxHolds},
-		func(rows *sql.Rows) error {
-			var host string
-			var left int64
-			err := rows.Scan(&host, &left)
-			p.out.holds.add(host, span(left))
-			return err
-		})
+	return f, from.Run(ctx, readSilences(&f.silences), p.out.readHolds())
+}
+
+// readHolds learns of the pauses that other nodes have been asked for.
+func (o *outlet) readHolds() store.Statement {
+	const query = `SELECT host, ends - {now} FROM holds WHERE channel = $1 AND ends > {now} ORDER BY host LIMIT $2`
+	return store.Statement{Query: query, Args: []any{o.name, maxHolds}, Row: func(row store.Row) error {
+		var host string
+		var left int64
+		err := row.Scan(&host, &left)
+		o.holds.add(host, span(left))
+		return err
+	}}
 }
 
 // attach gives jobs their events and watchers, and lists the topics whose newest version replaces what is pending.

@@ -79,13 +79,6 @@ func (w *Watcher) setOptions(text string) error {
 	return err
 }
 
-func (w *Watcher) flag() int64 {
-	if w.Unsubscribed {
-		return flagUnsubscribed
-	}
-	return 0
-}
-
 // absence says why a watcher is to be sent nothing, if so.
 func (w *Watcher) absence() string {
 	switch {

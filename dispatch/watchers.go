@@ -29,22 +29,22 @@ func loadWatchers(ctx context.Context, from store.Querier, topic string, revisio
 	const query = `SELECT name, channel, address, options, unsubscribed, revision
 		FROM {texts $3} {probe watchers w ON w.topic = $1 AND w.name = list.value} WHERE ` + sqlVisible
 	watchers := make(map[string]*Watcher, len(ids))
-	var row Watcher
+	var read Watcher
 	var options string
 	var flag int64
-	into := []any{&row.ID, &row.Channel, &row.Address, &options, &flag, &row.revision}
-	return watchers, from.Each(ctx, query, []any{topic, revision, ids}, func(rows *sql.Rows) error {
-		if err := rows.Scan(into...); err != nil {
+	into := []any{&read.ID, &read.Channel, &read.Address, &options, &flag, &read.revision}
+	return watchers, from.Each(ctx, query, []any{topic, revision, ids}, func(row store.Row) error {
+		if err := row.Scan(into...); err != nil {
 			return err
 		}
-		watcher, other := row, watchers[row.ID]
+		watcher, other := read, watchers[read.ID]
 		watcher.Topic, watcher.Gone = topic, flag == flagGone
 		watcher.Unsubscribed = flag == flagUnsubscribed || other != nil && other.Unsubscribed
 		if other != nil && other.revision > watcher.revision {
 			other.Unsubscribed = watcher.Unsubscribed
 			return nil
 		}
-		watchers[row.ID] = &watcher
+		watchers[read.ID] = &watcher
 		return watcher.setOptions(options)
 	})
 }
@@ -134,7 +134,7 @@ func (d *Dispatcher) PutWatcher(ctx context.Context, watcher Watcher) error {
 		return err
 	}
 	return d.revise(ctx, func(tx *store.Tx, revision int64) error {
-		return insertWatchers(ctx, tx, revision, []*Watcher{&watcher})
+		return insertWatchers(ctx, tx, revision, []packed{watcher.pack()})
 	})
 }
 
@@ -152,11 +152,9 @@ func (d *Dispatcher) UpdateWatcher(ctx context.Context, topic, id string, change
 			return err
 		}
 		if unsubscribed && !watcher.Unsubscribed { // any other change must spare the rows of an import under way
-			if _, err := tx.Exec(ctx, sqlSetUnsubscribed, topic, id, 0); err != nil {
-				return err
-			}
+			tx.Queue(sqlSetUnsubscribed, topic, id, 0)
 		}
-		return insertWatchers(ctx, tx, revision, []*Watcher{&watcher})
+		return insertWatchers(ctx, tx, revision, []packed{watcher.pack()})
 	})
 	return watcher, err
 }
@@ -167,7 +165,7 @@ func (d *Dispatcher) RemoveWatcher(ctx context.Context, topic, id string) error 
 		if _, err := findWatcher(ctx, tx, topic, id); err != nil {
 			return err
 		}
-		return insertWatchers(ctx, tx, revision, []*Watcher{{Topic: topic, ID: id}})
+		return insertWatchers(ctx, tx, revision, []packed{(&Watcher{Topic: topic, ID: id}).pack()})
 	})
 }
 
@@ -191,40 +189,4 @@ func (d *Dispatcher) revise(ctx context.Context, change func(tx *store.Tx, revis
 		}
 		return change(tx, revision)
 	})
-}
-
-// exec runs one statement as a transaction.
-func (d *Dispatcher) exec(ctx context.Context, priority store.Priority, statement string, args ...any) (changed int64, err error) {
-	err = d.db.Write(ctx, priority, func(tx *store.Tx) (err error) {
-		changed, err = tx.Exec(ctx, statement, args...)
-		return err
-	})
-	return changed, err
-}
-
-// insertWatchers needs them sorted by topic, and each only once.
-func insertWatchers(ctx context.Context, tx *store.Tx, revision int64, watchers []*Watcher) error {
-	values := make([]any, 0, 7*len(watchers))
-	var audiences []any
-	var channels []string
-	for i, w := range watchers {
-		values = append(values, w.Topic, w.ID, revision, w.Channel, w.Address, w.options(), w.flag())
-		if i > 0 && w.Topic != watchers[i-1].Topic {
-			channels = channels[:0]
-		}
-		if w.Channel != "" && !slices.Contains(channels, w.Channel) {
-			channels = append(channels, w.Channel)
-			audiences = append(audiences, w.Topic, w.Channel)
-		}
-	}
-	err := tx.Insert(ctx, store.Insert{
-		Into: "watchers (topic, name, revision, channel, address, options, unsubscribed)",
-		Row:  "(?, ?, ?, ?, ?, ?, ?)",
-		Then: `ON CONFLICT (topic, name, revision) DO UPDATE SET channel = excluded.channel, address = excluded.address,
-			options = excluded.options, unsubscribed = (watchers.unsubscribed & 1) | excluded.unsubscribed`, // which clears flagGone
-	}, values, nil)
-	if err != nil {
-		return err
-	}
-	return tx.Insert(ctx, store.Insert{Into: "audiences (topic, channel)", Row: "(?, ?)", Then: "ON CONFLICT DO NOTHING"}, audiences, nil)
 }

@@ -61,7 +61,7 @@ func TestAnImportIsAllOrNothing(t *testing.T) {
 		large := Watcher{Topic: "sku", Channel: "hook", Address: strings.Repeat("a", maxText)}
 		load := func(version int64, last Watcher) (int64, error) {
 			return n.Import(n.ctx, func(yield func(Watcher, error) bool) {
-				for i := range importRun/(maxText+rowBytes) + 1 {
+				for i := range firstRun/maxText + 1 {
 					large.ID = fmt.Sprint("w", i%3)
 					yield(large, nil)
 				}
@@ -185,7 +185,7 @@ func TestAnImportsUnsubscribeOutlastsWhatHappensDuringIt(t *testing.T) {
 		_, err := n.Import(n.ctx, func(yield func(Watcher, error) bool) {
 			yield(Watcher{Topic: "sku", ID: "patched", Channel: "hook", Address: "a", Unsubscribed: true}, nil)
 			bounced := Watcher{Topic: "sku", ID: "bounced", Channel: "hook", Address: strings.Repeat("a", maxText)}
-			for range importRun/(maxText+rowBytes) + 1 {
+			for range firstRun/maxText + 1 {
 				yield(bounced, nil)
 			}
 			until(t, func() bool { return n.number(`SELECT count(*) FROM watchers`) == 3 })

@@ -4,10 +4,12 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"encoding/json"
 	"errors"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -20,14 +22,17 @@ var sqlite = &dialect{
 	goose: goose.DialectSQLite3,
 	words: strings.NewReplacer(
 		"{now}", "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+		"{row}", "rowid",
 		"{among}", "IN (",
 		"{end}", ")",
-		"{for update}", "",
 		"{skip locked}", "",
 	),
 	in:    "IN (SELECT value FROM json_each($1))",
 	texts: "json_each($1) AS list",
 	probe: "CROSS JOIN $1 $2 ON $3",
+	// SQLite compiles a statement afresh for every run if its planner has looked at an argument, as it does for a
+	// LIMIT or a column of a partial index. It does not look behind a plus sign.
+	argument: "+$0",
 }
 
 const pragmas = "_txlock=immediate&_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)" +
@@ -48,7 +53,7 @@ func (db *DB) openSQLite(path string) error {
 	}
 	source := (&url.URL{Scheme: "file", Path: path, RawQuery: pragmas}).String()
 	db.dialect = sqlite
-	db.addPools(func() *sql.DB { return sql.OpenDB(connector(source)) })
+	db.addPools(func() *sql.DB { return sql.OpenDB(connector(source)) }, func(pool *sql.DB) runner { return (&prepared{on: pool}).run })
 	db.writer = &writer{db: sql.OpenDB(connector(source + "&_pragma=cache_size(-16384)"))}
 	db.writer.conn, err = db.writer.db.Conn(context.Background())
 	db.writer.statements.on = db.writer.conn
@@ -77,18 +82,7 @@ func (w *writer) transact(ctx context.Context, priority Priority, durable bool, 
 	if err := w.setDurable(ctx, durable); err != nil {
 		return err
 	}
-	tx := &Tx{session{sqlite, w}}
-	if _, err := tx.Exec(ctx, "BEGIN IMMEDIATE"); err != nil {
-		return err
-	}
-	err := change(tx)
-	if err == nil {
-		_, err = tx.Exec(ctx, "COMMIT")
-	}
-	if err != nil {
-		_, _ = tx.Exec(ctx, "ROLLBACK") // after some errors SQLite has already done so
-	}
-	return err
+	return (&Tx{dialect: sqlite, conn: w.run, queued: []Statement{{Query: "BEGIN IMMEDIATE"}}}).run(ctx, change)
 }
 
 // setDurable does not prepare its statement, because a pragma acts when it is compiled.
@@ -107,14 +101,9 @@ func (w *writer) setDurable(ctx context.Context, durable bool) error {
 	return nil
 }
 
-// ExecContext ignores cancellation, since an interrupt could cost the connection or strike the next transaction.
-func (w *writer) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	return w.statements.ExecContext(context.WithoutCancel(ctx), query, args...)
-}
-
-// QueryContext ignores cancellation too.
-func (w *writer) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	return w.statements.QueryContext(context.WithoutCancel(ctx), query, args...)
+// run ignores cancellation, since an interrupt could cost the connection or strike the next transaction.
+func (w *writer) run(ctx context.Context, statements ...Statement) error {
+	return w.statements.run(context.WithoutCancel(ctx), statements...)
 }
 
 func (w *writer) close() error {
@@ -147,18 +136,46 @@ func (p *prepared) statement(ctx context.Context, query string) (*sql.Stmt, erro
 	return statement, nil
 }
 
-func (p *prepared) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	statement, err := p.statement(ctx, query) //nolint:sqlclosecheck // kept for the connection's life
-	if err != nil {
-		return nil, err
+func (p *prepared) run(ctx context.Context, statements ...Statement) error {
+	for _, s := range statements {
+		if err := p.runOne(ctx, s); err != nil {
+			return err
+		}
 	}
-	return statement.ExecContext(ctx, args...)
+	return nil
 }
 
-func (p *prepared) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	statement, err := p.statement(ctx, query) //nolint:sqlclosecheck // kept for the connection's life
+func (p *prepared) runOne(ctx context.Context, s Statement) error {
+	statement, err := p.statement(ctx, sqlite.spell(s.Query)) //nolint:sqlclosecheck // kept for the connection's life
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return statement.QueryContext(ctx, args...)
+	if s.Row == nil {
+		result, err := statement.ExecContext(ctx, bind(s.Args)...)
+		if err == nil && s.changed != nil {
+			*s.changed, err = result.RowsAffected()
+		}
+		return err
+	}
+	rows, err := statement.QueryContext(ctx, bind(s.Args)...) //nolint:rowserrcheck // each does
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rows.Close() }()
+	return s.each(rows)
+}
+
+// bind passes lists as JSON.
+func bind(args []any) []any {
+	for i, arg := range args {
+		switch arg.(type) {
+		case []int64, []string:
+			list, _ := json.Marshal(arg) // these types cannot fail
+			args = slices.Clone(args)
+			if args[i] = string(list); args[i] == "null" {
+				args[i] = "[]"
+			}
+		}
+	}
+	return args
 }

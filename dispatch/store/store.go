@@ -8,7 +8,7 @@
 //	{probe t a ON condition}
 //	               joins table t as a, by one look-up in its index for each row so far
 //	{among} {end}  enclose a subquery that runs once: WHERE id {among} SELECT ... {end}
-//	{for update}   locks the selected rows
+//	{row}          the column that finds a row fastest, within one statement
 //	{skip locked}  locks the selected rows, and passes over those that others have locked
 package store
 
@@ -41,7 +41,8 @@ const (
 // DB is an open database.
 type DB struct {
 	dialect *dialect
-	pools   [priorities]*pool
+	pools   [priorities]*sql.DB
+	readers [priorities]runner
 	writer  *writer // SQLite only
 }
 
@@ -69,7 +70,7 @@ func (db *DB) Migrate(ctx context.Context, versionTable string, files fs.FS) err
 	if err != nil {
 		return err
 	}
-	conn := db.pools[Normal].db
+	conn := db.pools[Normal]
 	if db.Shared() {
 		// Goose's own lock polls in steps of seconds, and leaves the making of its version table unguarded.
 		turn, err := conn.BeginTx(ctx, nil)
@@ -99,13 +100,13 @@ func (db *DB) Migrate(ctx context.Context, versionTable string, files fs.FS) err
 func (db *DB) Shared() bool { return db.dialect == postgres }
 
 // Reader runs queries outside any transaction. They never wait for a writer.
-func (db *DB) Reader(priority Priority) Querier { return db.pools[priority] }
+func (db *DB) Reader(priority Priority) Querier { return db.readers[priority] }
 
 // Write runs change in a transaction, and commits it durably unless change fails.
 // SQLite has one writer, so change should take milliseconds, and must not call Write.
 func (db *DB) Write(ctx context.Context, priority Priority, change func(*Tx) error) error {
 	if db.Shared() {
-		return db.pools[priority].transact(ctx, true, change)
+		return transactOn(ctx, db.pools[priority], true, change)
 	}
 	return db.writer.transact(ctx, priority, true, change)
 }
@@ -113,7 +114,7 @@ func (db *DB) Write(ctx context.Context, priority Priority, change func(*Tx) err
 // Draft is Write without the wait for the disk. A power cut may undo it, whole, until a later Write has committed.
 func (db *DB) Draft(ctx context.Context, priority Priority, change func(*Tx) error) error {
 	if db.Shared() {
-		return db.pools[priority].transact(ctx, false, change)
+		return transactOn(ctx, db.pools[priority], false, change)
 	}
 	return db.writer.transact(ctx, priority, false, change)
 }
@@ -123,7 +124,7 @@ func (db *DB) Close() error {
 	var errs []error
 	for _, pool := range db.pools {
 		if pool != nil {
-			errs = append(errs, pool.db.Close())
+			errs = append(errs, pool.Close())
 		}
 	}
 	if db.writer != nil {
@@ -132,20 +133,12 @@ func (db *DB) Close() error {
 	return errors.Join(errs...)
 }
 
-// pool is the connections of one priority.
-type pool struct {
-	session
-	db *sql.DB
-}
-
-func (db *DB) addPools(open func() *sql.DB) {
+// addPools gives each priority its connections, and a reader that uses them.
+func (db *DB) addPools(open func() *sql.DB, reader func(*sql.DB) runner) {
 	for priority, size := range [priorities]int{Urgent: 4, Prompt: 4, Normal: 8} {
-		conns := open()
-		conns.SetMaxOpenConns(size)
-		conns.SetMaxIdleConns(size)
-		db.pools[priority] = &pool{db: conns, session: session{db.dialect, conns}}
-		if !db.Shared() {
-			db.pools[priority].runner = &prepared{on: conns}
-		}
+		pool := open()
+		pool.SetMaxOpenConns(size)
+		pool.SetMaxIdleConns(size)
+		db.pools[priority], db.readers[priority] = pool, reader(pool)
 	}
 }

@@ -43,7 +43,7 @@ func TestOneQueryServesBothDialects(t *testing.T) {
 		}
 		var returned int
 		write := func(tx *Tx) error {
-			return tx.Insert(ctx, insert, values, func(*sql.Rows) error { returned++; return nil })
+			return tx.Insert(ctx, insert, values, func(Row) error { returned++; return nil })
 		}
 		failure := errors.New("rolled back")
 		require.ErrorIs(t, db.Write(ctx, Normal, func(tx *Tx) error { return errors.Join(write(tx), failure) }), failure)
@@ -55,6 +55,46 @@ func TestOneQueryServesBothDialects(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, []int64{7, 299}, ids)
 		require.ErrorIs(t, db.Reader(Normal).Get(ctx, `SELECT id FROM notes WHERE id {in $1}`, []any{[]int64(nil)}, new(int64)), sql.ErrNoRows)
+	})
+}
+
+func TestAQueuedStatementRunsInOrderAndItsFailureUndoesAll(t *testing.T) {
+	eachStore(t, func(t *testing.T, db *DB) {
+		const add, count = `INSERT INTO notes (id, text, at) VALUES ($1, '', 0)`, `SELECT count(*) FROM notes`
+		ctx, notes := t.Context(), 0
+		require.NoError(t, db.Write(ctx, Normal, func(tx *Tx) error {
+			tx.Queue(add, 1)
+			defer tx.Queue(add, 2)
+			return tx.Get(ctx, count, nil, &notes)
+		}))
+		require.Equal(t, 1, notes)
+		for _, overlooked := range []bool{false, true} {
+			require.Error(t, db.Write(ctx, Normal, func(tx *Tx) error {
+				tx.Queue(add, 3)
+				if tx.Queue(add, 2); overlooked {
+					require.Error(t, tx.Get(ctx, count, nil, &notes))
+				}
+				return nil
+			}))
+			require.NoError(t, db.Reader(Normal).Get(ctx, count, nil, &notes))
+			require.Equal(t, 2, notes)
+		}
+	})
+}
+
+func TestALoadHeedsItsConflictClause(t *testing.T) {
+	eachStore(t, func(t *testing.T, db *DB) {
+		ctx, table := t.Context(), Table{"notes", []string{"id", "text", "at"}, "ON CONFLICT (id) DO UPDATE SET text = excluded.text"}
+		for i, text := range []string{"old", "new"} {
+			var values []any
+			for id := range mostRows {
+				values = append(values, i*(mostRows-1)+id, text, 0)
+			}
+			require.NoError(t, db.Draft(ctx, Normal, func(tx *Tx) error { return tx.Load(ctx, table, values) }))
+		}
+		counts, err := Column[int](ctx, db.Reader(Normal), `SELECT count(*) FROM notes GROUP BY text ORDER BY text`)
+		require.NoError(t, err)
+		require.Equal(t, []int{mostRows, mostRows - 1}, counts)
 	})
 }
 

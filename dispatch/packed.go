@@ -1,0 +1,72 @@
+package dispatch
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/ratewatch/ratewatch/dispatch/store"
+)
+
+// packed is a watcher on its way into the database, in a third of the memory.
+type packed struct {
+	text         string // topic, id, channel, address and options, parted by a byte that none of them can hold
+	identity     uint16 // the length of the first two
+	unsubscribed bool
+	place        int32 // in its run of an import
+}
+
+const (
+	packedBytes = 24 // short of its text
+	parting     = "\x00"
+)
+
+// pack needs a watcher whose texts have been checked.
+func (w *Watcher) pack() packed {
+	return packed{
+		text:     w.Topic + parting + w.ID + parting + w.Channel + parting + w.Address + parting + w.options(),
+		identity: uint16(len(w.Topic) + len(parting) + len(w.ID)), unsubscribed: w.Unsubscribed, //nolint:gosec // both are short
+	}
+}
+
+// key sorts as the table does.
+func (p packed) key() string { return p.text[:p.identity] }
+
+var watchersTable = store.Table{
+	Name: "watchers", Columns: []string{"topic", "name", "channel", "address", "options", "revision", "unsubscribed"},
+	Conflict: `ON CONFLICT (topic, name, revision) DO UPDATE SET channel = excluded.channel, address = excluded.address,
+		options = excluded.options, unsubscribed = (watchers.unsubscribed & 1) | excluded.unsubscribed`, // which clears flagGone
+}
+
+// audiencesLock keeps a row of audiences from being pruned while a watcher is added that needs it.
+const audiencesLock = "audiences"
+
+// insertWatchers needs them sorted by topic, and each only once.
+func insertWatchers(ctx context.Context, tx *store.Tx, revision int64, watchers []packed) error {
+	values := make([]any, 0, len(watchersTable.Columns)*len(watchers))
+	var audiences []any
+	var channels []string
+	var topic, channel any // boxed once for all the rows that share them
+	stamp := any(revision)
+	for _, w := range watchers {
+		var parts [5]string
+		for i := range parts {
+			parts[i], w.text, _ = strings.Cut(w.text, parting)
+		}
+		if topic != parts[0] {
+			topic, channels = parts[0], channels[:0]
+		}
+		if channel != parts[2] {
+			channel = parts[2]
+		}
+		values = append(values, topic, parts[1], channel, parts[3], parts[4], stamp, oneIf(w.unsubscribed)*flagUnsubscribed)
+		if parts[2] != "" && !slices.Contains(channels, parts[2]) {
+			channels, audiences = append(channels, parts[2]), append(audiences, topic, channel)
+		}
+	}
+	tx.Share(audiencesLock)
+	if err := tx.Load(ctx, watchersTable, values); err != nil {
+		return err
+	}
+	return tx.Insert(ctx, store.Insert{Into: "audiences (topic, channel)", Row: "(?, ?)", Then: "ON CONFLICT DO NOTHING"}, audiences, nil)
+}
