@@ -16,14 +16,15 @@ type claimer struct {
 	*pump
 	ready chan<- *job
 
-	due      [queues]bool
-	stormDue bool
-	skew     time.Duration // our clock less the database's
-	lookAt   time.Time
-	turn     int
+	due        [queues]bool
+	stormDue   bool
+	digestNear bool
+	skew       time.Duration // our clock less the database's
+	lookAt     time.Time
+	turn       int
 
-	wrote, renewed, measured time.Time
-	pace                     int // sends started in the last queueSpan
+	wrote, renewed, measured, weighed time.Time
+	pace                              int // sends started in the last queueSpan
 }
 
 func (c *claimer) step(ctx context.Context) (time.Duration, error) {
@@ -33,10 +34,12 @@ func (c *claimer) step(ctx context.Context) (time.Duration, error) {
 			return 0, err
 		}
 	}
-	if c.stormDue {
-		c.stormDue = false
+	if weigh := c.digestNear && time.Since(c.weighed) > c.d.digestLead()/2; c.stormDue || weigh {
+		if c.stormDue = false; weigh {
+			c.weighed = time.Now()
+		}
 		c.nudge()
-		if err := c.sortStorms(ctx); err != nil {
+		if err := c.sortStorms(ctx, weigh); err != nil {
 			return 0, err
 		}
 	}
@@ -96,6 +99,10 @@ func (c *claimer) look(ctx context.Context) error {
 			next = min(next, span(head.Int64-now))
 		}
 	}
+	if c.out.standIn { // which serves no audience
+		due[queueFew], due[queueMass] = false, false
+	}
+	c.digestNear = heads[queues].Valid && span(heads[queues].Int64-now) <= c.d.digestLead() && !paused
 	c.due, c.stormDue = [queues]bool(due[:queues]), due[queueUnsorted] || due[queues]
 	c.skew, c.lookAt = time.Since(instant(now)), time.Now().Add(next)
 	c.paused.Store(paused)
@@ -171,6 +178,7 @@ func (c *claimer) exchange(ctx context.Context, want int, order []queue) (jobs [
 		if jobs, err = c.claim(ctx, tx, want, order); err != nil {
 			return err
 		}
+		c.out.rememberDesk(tx)
 		return c.unpark(ctx, tx, finished)
 	})
 	if err != nil {

@@ -95,10 +95,22 @@ func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
 
 // weigh gives an event its place among the heaviest, if it has one.
 func (s *storm) weigh(event *Event) {
+	if slices.ContainsFunc(s.Heaviest, func(m Member) bool { return m.Topic == event.Topic && m.Weight > event.Weight }) {
+		return // another node has seen more of it
+	}
 	s.Heaviest = slices.DeleteFunc(s.Heaviest, func(m Member) bool { return m.Topic == event.Topic })
 	s.Heaviest = append(s.Heaviest, Member{Topic: event.Topic, Summary: event.Summary, Weight: event.Weight, Link: event.Link})
 	slices.SortStableFunc(s.Heaviest, func(a, b Member) int { return cmp.Compare(b.Weight, a.Weight) })
 	s.Heaviest = s.Heaviest[:min(len(s.Heaviest), heaviestKept)]
+}
+
+// weighOpen weighs the open episodes as they are now.
+func (s *storm) weighOpen(group string, heaviest func(group string) []Event) {
+	if s.Open > 0 {
+		for _, event := range heaviest(group) {
+			s.weigh(&event)
+		}
+	}
 }
 
 // flush gives the digests that are due. An incident opens with its first member and closes with its last, at once.
@@ -120,11 +132,7 @@ func (s *storm) flush(group string, channel *Channel, now int64, heaviest func(g
 	}
 	var digests []Event
 	for _, phase := range phases {
-		if s.Open > 0 {
-			for _, event := range heaviest(group) {
-				s.weigh(&event)
-			}
-		}
+		s.weighOpen(group, heaviest)
 		digest, err := s.digest(group, phase, now)
 		if err != nil {
 			return nil, err

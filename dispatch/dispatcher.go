@@ -30,8 +30,8 @@ type Options struct {
 	Reserved []string
 	// Unsubscribe makes the one-click URL of a watcher of a topic.
 	Unsubscribe func(topic, watcher string) string
-	// Heaviest gives a group's heaviest open episodes as they are now. An event has only the weight that it
-	// began with, which in a storm is much the same for all.
+	// Heaviest gives a group's heaviest open episodes as this node now knows them. An event has only the weight
+	// that it began with, which in a storm is much the same for all.
 	Heaviest func(group string) []Event
 }
 
@@ -79,6 +79,7 @@ type setup struct {
 // outlet is a channel at work. It outlives reloads that keep its name.
 type outlet struct {
 	name    string
+	standIn bool // for a channel that is no longer configured
 	channel atomic.Pointer[Channel]
 	pace    *pacer
 	holds   holds
@@ -129,7 +130,7 @@ func (d *Dispatcher) identify(ctx context.Context) error {
 func (d *Dispatcher) Secret() []byte { return []byte(d.secret) }
 
 // Configure replaces the settings and channels, while running or before. The deliveries of a channel that is gone
-// wait a day for it to come back.
+// wait a day for it to come back, unless it had a Desk that another channel can reach.
 func (d *Dispatcher) Configure(settings Settings, channels []Channel) {
 	d.configuring.Lock()
 	defer d.configuring.Unlock()
@@ -137,13 +138,9 @@ func (d *Dispatcher) Configure(settings Settings, channels []Channel) {
 	for _, channel := range channels {
 		out := d.setup.Load().outlets[channel.Name]
 		if out == nil {
-			out = &outlet{name: channel.Name, pace: d.newPacer("channel " + channel.Name), warning: rate.Sometimes{Interval: time.Minute}}
-			for rank, lane := range lanes {
-				out.pumps[rank] = d.newPump(out, lane)
-			}
+			out = d.newOutlet(channel.Name)
 		}
-		out.channel.Store(channel.withDefaults())
-		out.pace.setRate(out.channel.Load().Rate)
+		out.configure(channel)
 		next.outlets[channel.Name] = out
 		next.order = append(next.order, out)
 	}
@@ -152,6 +149,19 @@ func (d *Dispatcher) Configure(settings Settings, channels []Channel) {
 	}
 	d.setup.Store(next)
 	d.reconfigured.raise()
+}
+
+func (d *Dispatcher) newOutlet(name string) *outlet {
+	out := &outlet{name: name, pace: d.newPacer("channel " + name), warning: rate.Sometimes{Interval: time.Minute}}
+	for rank, lane := range lanes {
+		out.pumps[rank] = d.newPump(out, lane)
+	}
+	return out
+}
+
+func (o *outlet) configure(channel Channel) {
+	o.channel.Store(channel.withDefaults())
+	o.pace.setRate(o.channel.Load().Rate)
 }
 
 // Run delivers until ctx ends, and outlasts any failure of the database. Before it returns it gives requests in
@@ -165,8 +175,9 @@ func (d *Dispatcher) Run(ctx context.Context) {
 		group.Go(func() { d.repeat(ctx, "fan out", d.fanouts[rank], fanout{d, lane}.step) })
 	}
 	running := map[*outlet]context.CancelFunc{}
+	var outlets map[string]*outlet
 	for ctx.Err() == nil {
-		outlets := d.setup.Load().outlets
+		outlets = d.withStandIns(outlets)
 		for out, stop := range running {
 			if outlets[out.name] != out {
 				stop()
@@ -178,10 +189,7 @@ func (d *Dispatcher) Run(ctx context.Context) {
 				running[out] = out.start(ctx, &group)
 			}
 		}
-		select {
-		case <-d.reconfigured:
-		case <-ctx.Done():
-		}
+		d.reconfigured.sleep(ctx, 4*d.timing.poll)
 	}
 }
 

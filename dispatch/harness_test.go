@@ -126,7 +126,7 @@ func until(t testing.TB, condition func() bool) {
 func channel(name string, provider Provider, changes ...func(*Channel)) Channel {
 	c := Channel{
 		ChannelSettings: ChannelSettings{Name: name, Rate: unlimited},
-		Traits:          Traits{Destination: true, Watchers: true, Deduplicates: true},
+		Traits:          Traits{Watchers: true, Deduplicates: true},
 		Provider:        provider,
 	}
 	for _, change := range changes {

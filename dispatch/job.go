@@ -22,11 +22,12 @@ type job struct {
 	born               time.Time // created, on our clock
 	deadline           time.Time // after which what was checked for it is too old to send on
 
-	event   *storedEvent
-	watcher *Watcher
-	message Message
-	to      destination
-	report  func(error) // to its breaker
+	event       *storedEvent
+	watcher     *Watcher
+	message     Message
+	formerDesks []string // addresses that also get it
+	to          destination
+	report      func(error) // to its breaker
 
 	verdict     verdict
 	replacement *storedEvent

@@ -244,8 +244,11 @@ func (tx *Tx) insertDeliveries(ctx context.Context, entries []*entry) error {
 func (tx *Tx) admit(e *entry, channel string) (State, queue) {
 	setup := tx.d.setup.Load()
 	out := setup.outlets[channel]
-	if out == nil {
-		return Pending, queueDirect // another node may have the channel
+	switch { // another node, or a stand-in, may have the channel
+	case out == nil && e.Group != "":
+		return Pending, queueUnsorted
+	case out == nil:
+		return Pending, queueDirect
 	}
 	pump := out.pumps[e.Lane.rank()]
 	if e.Phase != Closes && e.Type != TypeDigest && pump.depth.Load()+tx.queued[pump] >= setup.maxBacklog() {

@@ -46,6 +46,9 @@ var outcomeNames = [...]string{"accepted", "retry", "throttled", "refused", "gon
 
 func (o Outcome) String() string { return outcomeNames[o] }
 
+// final says that another attempt would change nothing.
+func (o Outcome) final() bool { return o == OutcomeAccepted || o == OutcomeRefused || o == OutcomeGone }
+
 // Result is what came of one attempt.
 type Result struct {
 	Outcome    Outcome

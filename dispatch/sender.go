@@ -143,14 +143,14 @@ func (s *sender) send(ctx context.Context, j *job, channel *Channel) Result {
 	ctx, cancel := context.WithTimeout(ctx, channel.Timeout.Std())
 	defer cancel()
 	if j.event.TraceParent == "" {
-		return channel.Provider.Send(ctx, &j.message)
+		return j.sendToDesks(ctx, channel.Provider)
 	}
 	cause := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": j.event.TraceParent})
 	ctx, attempt := s.d.options.Tracer.Start(ctx, "deliver", trace.WithNewRoot(), trace.WithSpanKind(trace.SpanKindClient),
 		trace.WithLinks(trace.LinkFromContext(cause)), trace.WithAttributes(s.labels...),
 		trace.WithAttributes(attribute.String("message_id", j.message.ID), attribute.Int("attempt", j.attempts)))
 	defer attempt.End()
-	result := channel.Provider.Send(ctx, &j.message)
+	result := j.sendToDesks(ctx, channel.Provider)
 	if attempt.SetAttributes(attribute.Stringer("outcome", result.Outcome)); result.Outcome != OutcomeAccepted {
 		attempt.SetStatus(codes.Error, result.Detail)
 	}

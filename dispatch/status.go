@@ -80,6 +80,7 @@ type census struct {
 	paused     [len(lanes)]bool
 	dead       int64
 	hottest    []Progress
+	desks      map[string]Desk // by channel
 	expires    time.Time
 }
 
@@ -104,7 +105,7 @@ func (d *Dispatcher) takeCensus(ctx context.Context) (time.Duration, error) {
 
 func (d *Dispatcher) survey(ctx context.Context) (*census, error) {
 	began, from := time.Now(), d.db.Reader(store.Normal)
-	c := &census{deliveries: map[route]backlog{}}
+	c := &census{deliveries: map[route]backlog{}, desks: map[string]Desk{}}
 	err := from.Each(ctx, `SELECT channel, lane, count(*), min(created) FROM deliveries WHERE queue IS NOT NULL AND queue <> `+sqlRefresh+` GROUP BY channel, lane
 		UNION ALL SELECT '', lane, count(*), min(starts) FROM ranges GROUP BY lane
 		UNION ALL SELECT '', lane, 0, 0 FROM pauses`, nil, func(row store.Row) error {
@@ -123,7 +124,8 @@ func (d *Dispatcher) survey(ctx context.Context) (*census, error) {
 		return nil
 	})
 	if err == nil {
-		err = from.Get(ctx, `SELECT count(*), {now} FROM (SELECT 1 FROM deliveries WHERE state >= `+sqlFailed+` LIMIT 100000) AS dead`, nil, &c.dead, &c.now)
+		const dead = `SELECT count(*), {now} FROM (SELECT 1 FROM deliveries WHERE state >= ` + sqlFailed + ` LIMIT 100000) AS dead`
+		err = from.Run(ctx, store.Statement{Query: dead, Row: store.Into(&c.dead, &c.now)}, readDesks(c.desks))
 	}
 	if err == nil {
 		c.hottest, err = largest(ctx, from, hottestTopics)

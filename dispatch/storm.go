@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/ratewatch/ratewatch/dispatch/store"
 )
@@ -22,15 +23,19 @@ type sorter struct {
 	tx       *Tx
 	channel  *Channel
 	now      int64
+	weighing bool
 	silences []Silence
 	storms   map[string]*storm
 	verdicts map[verdict][]int64
 }
 
+// digestLead is how long before a digest is due each node adds the heaviest episodes that it knows of.
+func (d *Dispatcher) digestLead() time.Duration { return 4 * d.timing.poll }
+
 // sortStorms needs no slot of the channel's rate, so a storm is folded as fast as it comes.
 // It is one transaction under one lock, so every delivery is counted in exactly one digest.
-func (p *pump) sortStorms(ctx context.Context) error {
-	s := &sorter{pump: p, channel: p.out.channel.Load(), storms: map[string]*storm{}, verdicts: map[verdict][]int64{}}
+func (p *pump) sortStorms(ctx context.Context, weighing bool) error {
+	s := &sorter{pump: p, weighing: weighing, channel: p.out.channel.Load(), storms: map[string]*storm{}, verdicts: map[verdict][]int64{}}
 	err := p.d.Write(ctx, p.lane, func(tx *Tx) error {
 		s.tx = tx
 		tx.Lock("storms " + p.out.name + " " + string(p.lane))
@@ -97,13 +102,13 @@ func (s *sorter) sort(ctx context.Context) error {
 	return err
 }
 
-// load reads the storms of these groups, and those that are due.
+// load reads the storms of these groups, and those that are nearly due.
 func (s *sorter) load(ctx context.Context, groups []string) error {
 	if err := s.tx.Get(ctx, `SELECT {now}`, nil, &s.now); err != nil {
 		return err
 	}
 	return s.tx.Each(ctx, `SELECT name, tally FROM storms WHERE channel = $1 AND lane = $2 AND (due <= $3 OR name {in $4})`,
-		[]any{s.out.name, s.lane.rank(), s.now, groups}, func(row store.Row) error {
+		[]any{s.out.name, s.lane.rank(), s.now + s.d.digestLead().Milliseconds(), groups}, func(row store.Row) error {
 			var group string
 			var tally []byte
 			if err := row.Scan(&group, &tally); err != nil {
@@ -174,6 +179,9 @@ func (s *sorter) save(ctx context.Context) error {
 		s.tx.Queue(`UPDATE deliveries SET state = $2, queue = $3, detail = $4 WHERE id {in $1}`, ids, int64(v.state), v.queue, v.detail)
 	}
 	for group, current := range s.storms {
+		if s.weighing && current.news(s.channel) {
+			current.weighOpen(group, s.heaviest)
+		}
 		digests, err := current.flush(group, s.channel, s.now, s.heaviest)
 		if err != nil {
 			return err

@@ -95,6 +95,32 @@ func TestAStormFromTwoNodesIsOneDigestThatAccountsForAll(t *testing.T) {
 	})
 }
 
+func TestADigestNamesTheWorstThatAnyNodeKnows(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		people := &sink{}
+		knowing := func(peaks map[int]int64) node {
+			return openWith(t, source, Settings{}, Options{Heaviest: func(string) (events []Event) {
+				for id, peak := range peaks {
+					events = append(events, firing(id, "people"))
+					events[len(events)-1].Weight = peak
+				}
+				return events
+			}}, channel("people", people, stormy(StormDigest)))
+		}
+		other, sending := knowing(map[int]int64{4: 900, 5: 700}), knowing(map[int]int64{5: 600, 6: 800})
+		stop := other.run()
+		other.append(many(10, firing, "people")...)
+		other.drain()
+		other.sql(`UPDATE storms SET due = {now}`) // while its tally says that an hour is left
+		until(t, func() bool { return other.number(`SELECT count(*) FROM storms WHERE due > {now}`) == 1 })
+		stop()
+		sending.run()
+		sending.endPeriod()
+		sum, _, _ := digests(t, people)
+		require.Equal(t, []int64{900, 800, 700, 9, 8}, pluck(sum.Heaviest, func(m Member) int64 { return m.Weight }))
+	})
+}
+
 func TestAnOverflowIsOneIncidentThatClosesWithItsLastMember(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		people := &sink{}

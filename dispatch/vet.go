@@ -84,6 +84,9 @@ func (p *pump) gather(ctx context.Context, jobs []*job) (*facts, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := findFormerDesks(ctx, from, f.channel, jobs); err != nil {
+		return nil, err
+	}
 	if followers := idsOf(jobs, func(j *job) bool { return j.event.follows }); len(followers) > 0 {
 		behind, err := store.Column[int64](ctx, from, `SELECT id FROM deliveries d WHERE id {in $1} AND `+sqlBehind, followers)
 		if err != nil {

@@ -91,6 +91,7 @@ func (p *pagerDuty) traits() dispatch.Traits {
 	return dispatch.Traits{
 		DefaultRate: dispatch.Rate{Count: 120, Per: time.Minute}, Storm: dispatch.StormIncident, Deduplicates: true,
 		Watchers:     true,
+		Desk:         dispatch.Desk{Service: p.to.url.Host, Address: p.routingKey},
 		CheckWatcher: func(address, _ string) error { return blameAddress(checkRoutingKey(address)) },
 	}
 }

@@ -90,7 +90,7 @@ func checkHeader(name, value string) error {
 func (w *webhook) traits() dispatch.Traits {
 	return dispatch.Traits{
 		DefaultRate: dispatch.Rate{Count: 100, Per: time.Second}, Deduplicates: true,
-		Destination: w.own != nil, Watchers: true, CheckWatcher: w.checkWatcher,
+		Watchers: true, CheckWatcher: w.checkWatcher,
 	}
 }
 

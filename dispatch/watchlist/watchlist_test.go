@@ -26,16 +26,16 @@ func read(text string) (watchers []dispatch.Watcher, ignored []string, err error
 
 func TestEverySpellingGivesTheSameWatchers(t *testing.T) {
 	want := []dispatch.Watcher{
-		{Topic: "sku.42", ID: "7", Channel: "mail", Address: "ann@example.com", Preferences: dispatch.Preferences{Below: new(3999.5), Percent: new(10.0)}},
-		{Topic: "sku.43", ID: "bøb", Channel: "hook", Address: "https://example.com/?a,b", Secret: "hush", Unsubscribed: true, Preferences: dispatch.Preferences{Muted: true}},
+		{Topic: "sku.42", ID: "7", Channel: "mail", Address: "w1@example.com", Preferences: dispatch.Preferences{Below: new(3999.5), Percent: new(10.0)}},
+		{Topic: "sku.43", ID: "wø2", Channel: "hook", Address: "https://example.com/?a,b", Secret: "hush", Unsubscribed: true, Preferences: dispatch.Preferences{Muted: true}},
 	}
 	for _, text := range []string{
 		"topic,id,channel,address,secret,muted,unsubscribed,below,percent,note\n" +
-			",7,mail,ann@example.com,,,,3999.5,10\nsku.43,bøb,hook,\"https://example.com/?a,b\",hush,true,true,,,x\n",
+			",7,mail,w1@example.com,,,,3999.5,10\nsku.43,wø2,hook,\"https://example.com/?a,b\",hush,true,true,,,x\n",
 		"\ufeffWatchers, March\r\n\r\nWatcher ID;Channel;Address;Below;Percent;Topic;Secret;Muted;Unsubscribed;note\r\n" +
-			"7; mail ;ann@example.com;3.999,50;10 %;;;FALSE;no\r\n;;;\r\nbøb;hook;https://example.com/?a,b;;;sku.43;hush;Yes;1",
-		"\ufeff\n" + `{"id":7,"channel":"mail","address":"ann@example.com","below":3999.5,"percent":"10%","muted":null,"note":{"a":[1]}}` + "\r\n\n" +
-			`{"Topic":"sku.43","ID":"b\u00f8b","channel":"hook","address":"https:\/\/example.com/?a,b","secret":"hush","muted":true,"unsubscribed":true}`,
+			"7; mail ;w1@example.com;3.999,50;10 %;;;FALSE;no\r\n;;;\r\nwø2;hook;https://example.com/?a,b;;;sku.43;hush;Yes;1",
+		"\ufeff\n" + `{"id":7,"channel":"mail","address":"w1@example.com","below":3999.5,"percent":"10%","muted":null,"note":{"a":[1]}}` + "\r\n\n" +
+			`{"Topic":"sku.43","ID":"w\u00f82","channel":"hook","address":"https:\/\/example.com/?a,b","secret":"hush","muted":true,"unsubscribed":true}`,
 	} {
 		got, ignored, err := read(text)
 		require.NoError(t, err)
