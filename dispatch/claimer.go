@@ -34,19 +34,13 @@ func (c *claimer) step(ctx context.Context) (time.Duration, error) {
 			return 0, err
 		}
 	}
-	if weigh := c.digestNear && time.Since(c.weighed) > c.d.digestLead()/2; c.stormDue || weigh {
-		if c.stormDue = false; weigh {
-			c.weighed = time.Now()
-		}
-		c.nudge()
-		if err := c.sortStorms(ctx, weigh); err != nil {
-			return 0, err
-		}
+	if err := c.tendStorms(ctx); err != nil {
+		return 0, err
 	}
 	want, rest := c.room()
 	order := c.order()
 	c.mu.Lock()
-	held, finished := len(c.held), len(c.finished)
+	held, finished, handed := len(c.held), len(c.finished), len(c.handed)
 	c.mu.Unlock()
 	if held == 0 {
 		c.renewed = time.Now()
@@ -54,19 +48,37 @@ func (c *claimer) step(ctx context.Context) (time.Duration, error) {
 	if finished > 0 {
 		rest = min(rest, settleEvery-time.Since(c.wrote))
 	}
+	var jobs []*job
+	leased := time.Now()
 	claiming, settling := want > 0 && len(order) > 0, finished > 0 && (held == 0 || time.Since(c.wrote) >= settleEvery)
-	if !claiming && !settling && !c.mustRenew() {
+	if claiming || settling || c.mustRenew() {
+		var err error
+		jobs, err = c.exchange(ctx, want-min(handed, want/4), order) // fan-out's share is kept for it
+		if c.nudged.Store(true); err != nil {
+			return 0, err
+		}
+	} else if min(handed, want) == 0 {
 		return min(rest, time.Until(c.lookAt)), nil
 	}
-	began := time.Now()
-	jobs, err := c.exchange(ctx, want, order)
-	if c.nudged.Store(true); err != nil {
-		return 0, err
+	if taken := c.takeHanded(want - len(jobs)); len(taken) > 0 {
+		jobs, leased = append(jobs, taken...), taken[0].born
 	}
 	if len(jobs)+finished == 0 {
 		return 5 * time.Millisecond, nil // another node is taking what is due
 	}
-	return 0, c.start(ctx, jobs, began)
+	return 0, c.start(ctx, jobs, leased)
+}
+
+func (c *claimer) tendStorms(ctx context.Context) error {
+	weighing := c.digestNear && time.Since(c.weighed) > c.d.digestLead()/2
+	if !c.stormDue && !weighing {
+		return nil
+	}
+	if c.stormDue = false; weighing {
+		c.weighed = time.Now()
+	}
+	c.nudge()
+	return c.sortStorms(ctx, weighing)
 }
 
 func (c *claimer) mustRenew() bool { return time.Since(c.renewed) > c.d.timing.lease/4 }
@@ -106,7 +118,7 @@ func (c *claimer) look(ctx context.Context) error {
 	c.due, c.stormDue = [queues]bool(due[:queues]), due[queueUnsorted] || due[queues]
 	c.skew, c.lookAt = time.Since(instant(now)), time.Now().Add(next)
 	c.paused.Store(paused)
-	c.pressed.Store(due[queueDirect] || due[queueFew] || due[queueMass])
+	c.pressed.Store(due[queueDirect] || due[queueFew] || due[queueMass] || c.stocked())
 	return nil
 }
 
@@ -116,10 +128,11 @@ func (c *claimer) room() (int, time.Duration) {
 	if since := time.Since(c.measured); since >= queueSpan {
 		c.pace, c.measured = int(time.Duration(c.started.Swap(0))*queueSpan/since), time.Now()
 	}
+	channel := c.out.channel.Load()
+	c.brisk.Store(c.pace >= c.d.briskPace && channel.resends(c.lane))
 	if c.lane == Low && (c.out.pumps[0].pressed.Load() || c.out.pumps[1].pressed.Load()) {
 		return 0, queueSpan
 	}
-	channel := c.out.channel.Load()
 	target := channel.Concurrency
 	if channel.resends(c.lane) { // otherwise a crash would cost whatever is in hand
 		target = max(target, 2*c.pace)
@@ -230,7 +243,7 @@ func (c *claimer) start(ctx context.Context, jobs []*job, leased time.Time) erro
 	if len(jobs) == 0 {
 		return nil
 	}
-	if c.due[queueMass] {
+	if slices.ContainsFunc(jobs, func(j *job) bool { return j.from == queueMass }) {
 		c.d.fanouts[c.lane.rank()].raise()
 	}
 	facts, err := c.gather(ctx, jobs)

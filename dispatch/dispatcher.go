@@ -54,6 +54,7 @@ type Dispatcher struct {
 	timing  timing
 	// rangeSize also bounds the rows that one query reads, however few of them are on the range's channel.
 	rangeSize int
+	briskPace int // sends in a queueSpan, from which a pump is handed its pages
 	name      string
 	secret    string
 
@@ -99,7 +100,7 @@ func New(ctx context.Context, db *store.DB, settings Settings, channels []Channe
 	}
 	d := &Dispatcher{
 		db: db, options: options, reconfigured: newSignal(), health: health{log: options.Logger},
-		timing: defaultTiming, rangeSize: 50_000,
+		timing: defaultTiming, rangeSize: 50_000, briskPace: maxBatch / 2,
 	}
 	d.events, _ = lru.New[int64, *storedEvent](cachedEvents) // fails only for a size below one
 	for rank, lane := range lanes {

@@ -36,6 +36,8 @@ type leasedRange struct {
 	cut      *cut
 	from     string // reached, before this page
 	finished bool
+	handed   bool   // the page goes straight to a pump
+	jobs     []*job // if so
 }
 
 var errFenced = errors.New("another node has taken the range")
@@ -63,9 +65,10 @@ func (f fanout) choose(ctx context.Context) ([]int64, error) {
 	// Fan-out stops short of the backlog's bound, which leaves room for small audiences and then for alerts.
 	setup, full, crowded := f.setup.Load(), []string{}, []string{}
 	for _, out := range setup.order {
-		if depth := out.pumps[f.lane.rank()].depth.Load(); 4*depth >= 3*setup.maxBacklog() {
+		pump := out.pumps[f.lane.rank()]
+		if depth := pump.depth.Load(); 4*depth >= 3*setup.maxBacklog() {
 			full = append(full, out.name)
-		} else if 2*depth >= setup.maxBacklog() {
+		} else if 2*depth >= setup.maxBacklog() || pump.stocked() {
 			crowded = append(crowded, out.name)
 		}
 	}
@@ -110,11 +113,27 @@ func (f fanout) lease(ctx context.Context, ids []int64) (ranges []leasedRange, e
 }
 
 // commit stores pages together with their ranges' progress, or nothing at all if a lease has been lost.
-// It need not wait for the disk: the claim that comes before any send does.
-func (f fanout) commit(ctx context.Context, ranges []leasedRange) error {
+// It need not wait for the disk unless a page is handed over: the claim that comes before any other send does.
+func (f fanout) commit(ctx context.Context, ranges []leasedRange) (err error) {
 	// One order for all nodes keeps them from deadlocking on the events' counts.
 	slices.SortFunc(ranges, func(a, b leasedRange) int { return cmp.Compare(a.event, b.event) })
-	return f.write(ctx, f.db.Draft, f.lane.priority(), func(tx *Tx) error {
+	r, pump := f.largePage(ranges)
+	if pump != nil {
+		pump.making.Lock()
+		defer pump.making.Unlock()
+	}
+	if pump == nil || !pump.brisk.Load() {
+		return f.store(ctx, f.db.Draft, ranges)
+	}
+	r.handed = true
+	if err = f.store(ctx, f.db.Write, ranges); err == nil {
+		pump.hand(r.jobs)
+	}
+	return err
+}
+
+func (f fanout) store(ctx context.Context, transact transact, ranges []leasedRange) error {
+	return f.write(ctx, transact, f.lane.priority(), func(tx *Tx) error {
 		var finished []*leasedRange
 		for i := range ranges {
 			r := &ranges[i]
@@ -141,14 +160,11 @@ func (f fanout) insertPage(ctx context.Context, tx *Tx, r *leasedRange) error {
 	if len(r.names) == 0 {
 		return nil
 	}
-	queue := queueMass
-	// A repeated pass does not jump the queue, where the last watchers of the pass before may still be waiting.
-	if r.from == "" && (r.finished || r.sends.policy == Every || !r.sends.follows) {
-		queue = queueFew
+	insert := f.insertPending
+	if r.handed {
+		insert = f.insertLeased
 	}
-	made, err := tx.Exec(ctx, `INSERT INTO deliveries (topic, recipient, slot, event, audience, channel, lane, queue, due, created)
-		SELECT $2, value, $3, $4, $5, $6, $7, $8, {now}, {now} FROM {texts $1} WHERE 1 = 1 ON CONFLICT DO NOTHING`,
-		r.names, r.topic, r.sends.slot, r.sends.id, r.audience, r.channel, f.lane.rank(), queue)
+	made, err := insert(ctx, tx, r)
 	if err != nil || made == 0 {
 		return err
 	}
@@ -157,6 +173,17 @@ func (f fanout) insertPage(ctx context.Context, tx *Tx, r *leasedRange) error {
 	}
 	tx.Queue(`UPDATE events SET fanned = fanned + $2 WHERE id = $1`, r.event, made)
 	return nil
+}
+
+func (f fanout) insertPending(ctx context.Context, tx *Tx, r *leasedRange) (made int64, err error) {
+	queue := queueMass
+	// A repeated pass does not jump the queue, where the last watchers of the pass before may still be waiting.
+	if r.from == "" && (r.finished || r.sends.policy == Every || !r.sends.follows) {
+		queue = queueFew
+	}
+	return tx.Exec(ctx, `INSERT INTO deliveries (topic, recipient, slot, event, audience, channel, lane, queue, due, created)
+		SELECT $2, value, $3, $4, $5, $6, $7, $8, {now}, {now} FROM {texts $1} WHERE 1 = 1 ON CONFLICT DO NOTHING`,
+		r.names, r.topic, r.sends.slot, r.sends.id, r.audience, r.channel, f.lane.rank(), queue)
 }
 
 // advance saves a range's progress and gives up its lease.

@@ -26,8 +26,11 @@ func withPolicy(t *testing.T, source string, topic TopicSettings, channels ...Ch
 // metered is a provider that accepts only as many messages as it has been allowed.
 func metered() (*sink, chan struct{}) {
 	allowance := make(chan struct{})
-	return (&sink{}).answer(func(context.Context, *Message) Result {
-		<-allowance
+	return (&sink{}).answer(func(ctx context.Context, _ *Message) Result {
+		select {
+		case <-allowance:
+		case <-ctx.Done(): // so that a test which fails can end
+		}
 		return accepted
 	}), allowance
 }

@@ -32,6 +32,7 @@ type pump struct {
 	recorded []metric.RecordOption
 	counts   counts
 	breakers breakers
+	handover
 
 	wake     signal
 	nudged   atomic.Bool // the database may hold new work
@@ -78,6 +79,7 @@ func (p *pump) run(ctx context.Context) {
 	sending.Go(func() { p.feed(ctx, ready) })
 	loop := &claimer{pump: p, ready: ready}
 	p.d.repeat(ctx, "claim deliveries", p.wake, loop.step)
+	p.handBack()
 	close(ready)
 	sending.Wait()
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), p.d.timing.grace)
