@@ -20,7 +20,7 @@ const (
 	firstRun, longestRun = 256 << 10, 48 << 20 // bytes
 
 	importPage    = 2048 // rows in a transaction, for which a critical write may have to wait
-	importWriters = 3    // on PostgreSQL
+	importWriters = 3    // SQLite has one write while the others get ready
 )
 
 // RowError is a watcher that an import refused.
@@ -118,13 +118,12 @@ func sortRun(run []packed) []packed {
 // stageRun writes pages side by side where the database can. No two of them hold the same watcher.
 func (d *Dispatcher) stageRun(ctx context.Context, revision int64, run []packed) error {
 	pages, ctx := errgroup.WithContext(ctx)
-	if pages.SetLimit(1); d.db.Shared() {
-		pages.SetLimit(importWriters)
-	}
+	pages.SetLimit(importWriters)
 	for page := range slices.Chunk(run, importPage) {
 		pages.Go(func() error {
+			rows := unpack(revision, page...)
 			return d.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
-				if err := insertWatchers(ctx, tx, revision, page); err != nil {
+				if err := rows.insert(ctx, tx); err != nil {
 					return err
 				}
 				return touchImport(ctx, tx, revision, nil) // last, since it locks a row that every page needs

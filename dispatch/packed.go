@@ -41,8 +41,11 @@ var watchersTable = store.Table{
 // audiencesLock keeps a row of audiences from being pruned while a watcher is added that needs it.
 const audiencesLock = "audiences"
 
-// insertWatchers needs them sorted by topic, and each only once.
-func insertWatchers(ctx context.Context, tx *store.Tx, revision int64, watchers []packed) error {
+// unpacked has values for the tables watchers and audiences.
+type unpacked struct{ watchers, audiences []any }
+
+// unpack needs the watchers sorted by topic, and each only once.
+func unpack(revision int64, watchers ...packed) unpacked {
 	values := make([]any, 0, len(watchersTable.Columns)*len(watchers))
 	var audiences []any
 	var channels []string
@@ -64,9 +67,13 @@ func insertWatchers(ctx context.Context, tx *store.Tx, revision int64, watchers 
 			channels, audiences = append(channels, parts[2]), append(audiences, topic, channel)
 		}
 	}
+	return unpacked{values, audiences}
+}
+
+func (r unpacked) insert(ctx context.Context, tx *store.Tx) error {
 	tx.Share(audiencesLock)
-	if err := tx.Load(ctx, watchersTable, values); err != nil {
+	if err := tx.Load(ctx, watchersTable, r.watchers); err != nil {
 		return err
 	}
-	return tx.Insert(ctx, store.Insert{Into: "audiences (topic, channel)", Row: "(?, ?)", Then: "ON CONFLICT DO NOTHING"}, audiences, nil)
+	return tx.Insert(ctx, store.Insert{Into: "audiences (topic, channel)", Row: "(?, ?)", Then: "ON CONFLICT DO NOTHING"}, r.audiences, nil)
 }

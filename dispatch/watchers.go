@@ -134,7 +134,7 @@ func (d *Dispatcher) PutWatcher(ctx context.Context, watcher Watcher) error {
 		return err
 	}
 	return d.revise(ctx, func(tx *store.Tx, revision int64) error {
-		return insertWatchers(ctx, tx, revision, []packed{watcher.pack()})
+		return unpack(revision, watcher.pack()).insert(ctx, tx)
 	})
 }
 
@@ -154,7 +154,7 @@ func (d *Dispatcher) UpdateWatcher(ctx context.Context, topic, id string, change
 		if unsubscribed && !watcher.Unsubscribed { // any other change must spare the rows of an import under way
 			tx.Queue(sqlSetUnsubscribed, topic, id, 0)
 		}
-		return insertWatchers(ctx, tx, revision, []packed{watcher.pack()})
+		return unpack(revision, watcher.pack()).insert(ctx, tx)
 	})
 	return watcher, err
 }
@@ -165,7 +165,7 @@ func (d *Dispatcher) RemoveWatcher(ctx context.Context, topic, id string) error 
 		if _, err := findWatcher(ctx, tx, topic, id); err != nil {
 			return err
 		}
-		return insertWatchers(ctx, tx, revision, []packed{(&Watcher{Topic: topic, ID: id}).pack()})
+		return unpack(revision, (&Watcher{Topic: topic, ID: id}).pack()).insert(ctx, tx)
 	})
 }
 
