@@ -17,7 +17,7 @@ import (
 const (
 	// A run is sorted together, so that a file in random order still writes few pages. The first is short, so that
 	// writing starts soon, and each is twice the one before.
-	firstRun, longestRun = 256 << 10, 48 << 20 // bytes
+	firstRun, longestRun = 256 << 10, 36 << 20 // bytes
 
 	importPage    = 2048 // rows in a transaction, for which a critical write may have to wait
 	importWriters = 3    // SQLite has one write while the others get ready
