@@ -19,7 +19,6 @@ type Traits struct {
 	Kind         string        // such as webhook; only shown
 	DefaultRate  Rate          // applies when the settings give none
 	Desk         Desk          // set if its own destination keeps episodes open
-	Destination  bool          // it has a destination of its own
 	Watchers     bool          // it can send to a watcher's address
 	Storm        Storm         // applies to its own destination
 	Refresh      time.Duration // if set, an open episode's last event is sent again this often

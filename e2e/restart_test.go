@@ -38,9 +38,10 @@ rules:
 
 func TestDamagedSnapshotCostsTheCountsAndNothingElse(t *testing.T) {
 	t.Parallel()
+	const beforeAnyCounts = 40 // those ahead of the damage would be kept
 	for name, damage := range map[string]func(snapshot []byte) []byte{
-		"cut short":   func(snapshot []byte) []byte { return snapshot[:len(snapshot)/2] },
-		"bit flipped": func(snapshot []byte) []byte { snapshot[len(snapshot)/2] ^= 1; return snapshot },
+		"cut short":   func(snapshot []byte) []byte { return snapshot[:beforeAnyCounts] },
+		"bit flipped": func(snapshot []byte) []byte { snapshot[beforeAnyCounts] ^= 1; return snapshot },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

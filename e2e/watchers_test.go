@@ -20,7 +20,7 @@ routes: ["/v1/orders/{id}"]
 rules:
   - {name: quiet, window: 1h, threshold: 1}
   - {name: burst, window: 1h, threshold: 3, publish: true, runbook: "https://wiki.example.com/internal"}
-  - {name: busy, window: 1h, threshold: 5, per: [route], publish: true}
+  - {name: busy, window: 1h, threshold: 7, per: [route], publish: true}
 channels:
   - {name: calls, webhook: {secret: `+harness.HookSecret+`, allow_networks: [127.0.0.1]}}`)
 	alpha, beta := harness.Fingerprint("alpha's key"), harness.Fingerprint("beta's key")
@@ -43,7 +43,7 @@ channels:
 	someone := alert{"burst", subject(), 4}
 	require.ElementsMatch(t, []alert{someone, someone}, heard["partner"])
 	require.ElementsMatch(t, []alert{keyAlert("burst", "alpha's key", 4), someone}, heard["alpha"])
-	require.ElementsMatch(t, []alert{keyAlert("burst", "beta's key", 4), {"busy", subject("route", "/v1/orders/{id}"), 6}}, heard["beta"])
+	require.ElementsMatch(t, []alert{keyAlert("burst", "beta's key", 4), {"busy", subject("route", "/v1/orders/{id}"), 8}}, heard["beta"])
 	require.Empty(t, heard["nobody"])
 
 	// A rule that stops publishing still owes its watchers the end of what they heard.
