@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 )
@@ -21,6 +22,7 @@ func ReadSnapshot(from io.ReaderAt, tables func(number uint8) *Table, now int64)
 		return "", errors.New("it is damaged, or from a later version of ratewatch")
 	}
 	blocks, cut := listBlocks(from)
+	var restored [1 << 8]bool // by table
 	for len(blocks) > 0 && err == nil {
 		first, subjects := blocks[0], blocks[1:]
 		if end := slices.IndexFunc(subjects, func(b block) bool { return b.kind != blockSubjects }); end >= 0 {
@@ -32,7 +34,8 @@ func ReadSnapshot(from io.ReaderAt, tables func(number uint8) *Table, now int64)
 		case err != nil, first.kind == blockEnd:
 		case first.kind == blockWriter && len(subjects) == 0:
 			writer = string(payload)
-		case first.kind == blockTable && len(payload)%specSize == 1 && tables(payload[0]) != nil:
+		case first.kind == blockTable && len(payload)%specSize == 1 && !restored[payload[0]] && tables(payload[0]) != nil:
+			restored[payload[0]] = true
 			err = tables(payload[0]).restore(payload[1:], subjects, now)
 		default:
 			err = errDamaged
@@ -93,7 +96,7 @@ type restorer struct {
 	*Table
 	now      int64
 	byHash   map[uint64]*Counter
-	slabSize int // set aside for a shard at its first row
+	slabSize int // a shard's part of the file
 
 	busyMu sync.Mutex
 	busy   []busyRow
@@ -138,13 +141,22 @@ func (t *Table) readSpecs(payload []byte) (map[uint64]*Counter, error) {
 	if _, err := binary.Decode(payload, le, specs); err != nil {
 		return nil, err
 	}
-	byHash := map[uint64]*Counter{}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// One new registry for all of them, where Counter would make one for each.
+	next, byHash := maps.Clone(t.known()), map[uint64]*Counter{}
+	for _, counter := range next {
+		byHash[counter.Hash] = counter
+	}
 	for _, spec := range specs {
 		if spec.Width <= 0 || spec.Buckets < 0 || spec.Buckets > latest/100/spec.Width {
 			return nil, errDamaged
 		}
-		byHash[spec.Hash] = t.Counter(spec)
+		if known := byHash[spec.Hash]; known == nil || known.Spec != spec {
+			byHash[spec.Hash] = t.register(next, spec)
+		}
 	}
+	t.registry.Store(&next)
 	return byHash, nil
 }
 
@@ -194,7 +206,9 @@ func (r *restorer) add(made row, busyUntil int64) {
 		return
 	}
 	if s.subjects++; cap(s.slab) == 0 {
-		s.slab = make([]byte, 0, r.slabSize)
+		s.slab = make([]byte, 0, min(r.slabSize, r.shardBound*len(made)))
 	}
+	s.clock++ // so that rows are evicted in the order they were saved, and before any that has been used since
+	le.PutUint32(made[rowUsedAt:], s.clock)
 	copy(s.extend(len(made)), made)
 }

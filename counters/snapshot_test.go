@@ -2,10 +2,14 @@ package counters_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -84,12 +88,91 @@ func TestEveryDamageToASnapshotIsNoticed(t *testing.T) {
 	}
 }
 
+const format = "ratewatch counts 1\n"
+
+// reseal gives each block the checksum of what it now holds, so that damage gets past that guard.
+func reseal(file []byte) []byte {
+	file = bytes.Clone(file)
+	for rest := file[min(len(format), len(file)):]; len(rest) >= 9; {
+		end := 5 + int(binary.LittleEndian.Uint32(rest[1:]))
+		if end+4 > len(rest) {
+			break
+		}
+		binary.LittleEndian.PutUint32(rest[end:], crc32.Checksum(rest[:end], crc32.MakeTable(crc32.Castagnoli)))
+		rest = rest[end+4:]
+	}
+	return file
+}
+
 func FuzzSnapshot(f *testing.F) {
-	f.Add(smallSnapshot(f))
+	table, networks := counters.NewTable(100), counters.Spec{Hash: 3, Width: 60 * second}
+	for subject := range uint64(6) {
+		add(table, table.Counter(tenSeconds), subject, start, uint32(subject)*60+1, subject%2 == 0)
+		entry := table.Lock(counters.ID{Hi: subject}, start)
+		entry.See(table.Counter(networks), start, subject, 4)
+		entry.Unlock()
+	}
+	f.Add(snapshot(f, table, 0))
 	f.Fuzz(func(t *testing.T, file []byte) {
-		table, _, _ := restore(file, 10)
-		require.LessOrEqual(t, table.Stats().Quiet+table.Stats().Busy, int64(10))
+		table, _, _ := restore(reseal(file), 4)
+		for subject := range uint64(12) {
+			require.LessOrEqual(t, table.Stats().Quiet+table.Stats().Busy, int64(4))
+			add(table, table.Counter(tenSeconds), subject, start, 200, subject%3 == 0)
+			entry := table.Lock(counters.ID{Hi: subject}, start)
+			entry.See(table.Counter(networks), start, 99, 4)
+			entry.Unlock()
+			table.Sweep(start+int64(subject)*second, nil)
+		}
+		_, _, err := restore(snapshot(t, table, 0), 4)
+		require.NoError(t, err)
 	})
+}
+
+func TestASnapshotThatRepeatsATableIsDamaged(t *testing.T) {
+	file := smallSnapshot(t)
+	end := len(file) - 9
+	_, _, err := restore(slices.Concat(file[:end], file[len(format):]), 100)
+	require.ErrorContains(t, err, "damaged")
+}
+
+func allocated(by func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	by()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestALoweredBoundAlsoBoundsTheMemoryOfARestore(t *testing.T) {
+	table := counters.NewTable(2_000_000)
+	for subject := range uint64(50_000) {
+		add(table, table.Counter(oneHour), subject, start, 1, false)
+	}
+	file := snapshot(t, table, 0)
+	require.Less(t, allocated(func() { table, _, _ = restore(file, 100) }), len(file)/4)
+	require.EqualValues(t, 100, table.Stats().Quiet)
+}
+
+func TestTheCostOfARestoreGrowsNoFasterThanItsCounters(t *testing.T) {
+	table := counters.NewTable(100)
+	for hash := range uint64(2000) {
+		table.Counter(counters.Spec{Hash: hash, Width: second, Buckets: 10})
+	}
+	file := snapshot(t, table, 0)
+	require.Less(t, allocated(func() { _, _, _ = restore(file, 100) }), 50*len(file))
+}
+
+func TestAFullTableStillEvictsTheLeastRecentlyUsedAfterARestore(t *testing.T) {
+	table := counters.NewTable(80)
+	for subject := range uint64(80) {
+		add(table, table.Counter(oneHour), subject, start, 1, false)
+	}
+	restored, _, err := restore(snapshot(t, table, 0), 80)
+	require.NoError(t, err)
+	add(restored, restored.Counter(oneHour), 79, start, 1, false)
+	add(restored, restored.Counter(oneHour), 80, start, 1, false)
+	require.EqualValues(t, 2, countOf(restored, restored.Counter(oneHour), 79))
+	require.Zero(t, countOf(restored, restored.Counter(oneHour), 0))
 }
 
 func TestALoweredBoundKeepsTheBusySubjectsOfASnapshot(t *testing.T) {

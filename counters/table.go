@@ -75,12 +75,17 @@ func (t *Table) Counter(spec Spec) *Counter {
 			return counter
 		}
 	}
-	t.numbers++
-	counter := &Counter{Spec: spec, number: t.numbers}
 	next := maps.Clone(t.known())
-	next[counter.number] = counter
+	counter := t.register(next, spec)
 	t.registry.Store(&next)
 	return counter
+}
+
+// register expects the lock.
+func (t *Table) register(in registry, spec Spec) *Counter {
+	t.numbers++
+	in[t.numbers] = &Counter{Spec: spec, number: t.numbers}
+	return in[t.numbers]
 }
 
 // Lock finds or makes a subject, evicting others if the table is full.
