@@ -31,10 +31,12 @@ func (r *Reader) routeOf(f *Filter, raw *Raw, path, key string) string {
 		return RouteName(raw.ProxyRoute)
 	}
 	// A route must not show the request's own key. But a client could send a word of the path as its key, to be
-	// counted on another route; so a route that has been seen without that stays as it is, and gives nothing away.
+	// counted on another route; so a route that other requests have shown stays as it is.
 	switch route := r.fold(path, ""); {
 	case !holdsKey(route, key):
-		f.public.add(route)
+		if raw.Method != "OPTIONS" { // a browser's preflight is the same client's request, less its key
+			f.public.add(route)
+		}
 		return route
 	case f.public.has(route):
 		return route

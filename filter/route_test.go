@@ -115,6 +115,14 @@ func TestAClientCannotLeaveARouteBySendingItsWordAsAKey(t *testing.T) {
 	}
 }
 
+func TestABrowsersPreflightDoesNotGiveAwayAKeyInThePath(t *testing.T) {
+	f := load(t, "")
+	read(f, filter.Raw{Method: "OPTIONS", Target: "/keys/open-sesame"})
+	raw := headers("x-api-key:open-sesame")
+	raw.Target = "/keys/open-sesame"
+	require.Equal(t, "/keys/{id}", read(f, raw).Route)
+}
+
 func TestRoutePrecedence(t *testing.T) {
 	f := load(t, `routes: ["/", "/o/{id}", "/o/new", "/o/{id}:cancel", "/o/{id}/items/", "/o/new/draft", "/f/{path...}", "/f/{name}.json", "/é"]`)
 	for target, want := range map[string]string{
