@@ -183,7 +183,11 @@ func (t *Tracker) Settle(change *Change, stored *Alert, now int64) {
 		t.remove(e)
 		return
 	default:
-		e.follow(stored, stored == &change.Alert)
+		// Each side is rewound by its own dates, since one may be from before a step or from a clock that is ahead.
+		row := episode{Alert: *stored}
+		row.rewind(now)
+		e.follow(&row.Alert, stored == &change.Alert)
+		e.unstored = e.unstored || row.unstored
 	}
 	e.rewind(now)
 	t.plan(e)

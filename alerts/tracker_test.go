@@ -73,21 +73,22 @@ func TestANewWindowsEmptyCountsRelieveNothingHoweverOftenTheyAreAsked(t *testing
 	require.Equal(t, []string{"fired@0", "recovered@110"}, s.until(200))
 }
 
+func (s *story) fromEnvoy(route string, threshold int) *rules.Set {
+	set, err := s.engine.RouteRules(route, "", fmt.Sprintf("[{name: r, window: 100s, cooldown: 10s, scope: all, threshold: %d}]", threshold))
+	require.NoError(s.t, err)
+	return set
+}
+
 func TestAHigherLimitFromEnvoyAppliesOnceNoStricterOneIsInUse(t *testing.T) {
 	for _, c := range []struct {
 		strictRoute, looseRoute string
 		want                    string
-	}{{"a", "a", "recovered@12"}, {"", "", "recovered@42"}, {"a", "b", "recovered@110"}} {
+	}{{"a", "a", "recovered@42"}, {"", "", "recovered@42"}, {"a", "b", "recovered@110"}} {
 		s := tell(t, 0, "[]")
-		use := func(route string, threshold int) *rules.Set {
-			set, err := s.engine.RouteRules(route, "", fmt.Sprintf("[{name: r, window: 100s, cooldown: 10s, scope: all, threshold: %d}]", threshold))
-			require.NoError(t, err)
-			return set
-		}
-		s.observe(0, 9, rules.Request{Key: 1, Rules: use(c.strictRoute, 3)})
+		s.observe(0, 9, rules.Request{Key: 1, Rules: s.fromEnvoy(c.strictRoute, 3)})
 		for seconds, revision := 1.0, int64(0); seconds < 200; seconds++ {
 			s.until(seconds)
-			use(c.looseRoute, 9)
+			s.fromEnvoy(c.looseRoute, 9)
 			if s.engine.Tick(at(seconds)); revision != s.engine.Revision() {
 				revision = s.engine.Revision()
 				s.relieve(t, seconds)
@@ -314,4 +315,36 @@ func TestAnAlertThatWasStoredBeforeTheClockSteppedBackEndsInItsOwnTime(t *testin
 		require.Equal(t, []string{"recovered@11"}, s.until(100))
 		require.Equal(t, at(0), s.last.StartedAt)
 	}
+}
+
+func TestAnAlertThatIsBeingStoredAsTheClockStepsBackIsRewoundOnce(t *testing.T) {
+	s := tell(t, 0, burst)
+	s.burst(3600, 4)
+	firing := s.takeOne(3600, alerts.Fired)
+	s.Rewind(at(0))
+	s.Settle(firing, &firing.Alert, at(0))
+	require.Equal(t, []string{"recovered@11"}, s.until(100))
+}
+
+func TestAPeerWhoseClockIsAheadDoesNotShortenThisNodesAlert(t *testing.T) {
+	peer, s := tell(t, 0, burst), tell(t, 0, "[{name: burst, window: 100s, threshold: 3, cooldown: 10s}]")
+	peer.burst(60, 4)
+	stored := peer.takeOne(60, alerts.Fired).Alert
+	s.burst(0, 4)
+	s.Settle(s.takeOne(0, alerts.Fired), &stored, at(0))
+	require.Equal(t, []string{"recovered@110"}, s.until(200))
+}
+
+func TestALullInAStricterVersionDuringARolloutRelievesNothing(t *testing.T) {
+	s := tell(t, 0, "[]")
+	s.observe(0, 9, rules.Request{Key: 1, Rules: s.fromEnvoy("a", 3)})
+	for seconds := 1; seconds < 200; seconds++ {
+		s.until(float64(seconds))
+		if s.fromEnvoy("a", 9); seconds%5 == 0 {
+			s.fromEnvoy("a", 3)
+		}
+		s.engine.Tick(at(float64(seconds)))
+		s.relieve(t, float64(seconds))
+	}
+	require.Equal(t, []string{"fired@0", "recovered@110"}, s.heard)
 }

@@ -166,8 +166,7 @@ func (e *Engine) expireRoutes(now int64) {
 	}
 }
 
-// markReplaced reports whether any mark changed. Routes with no name cannot be told from versions of one route, so
-// theirs must be silent for longer.
+// markReplaced reports whether any mark changed.
 func (l *loaded) markReplaced() (changed bool) {
 	latest := map[string]int64{}
 	for key, rules := range l.routes {
@@ -175,9 +174,8 @@ func (l *loaded) markReplaced() (changed bool) {
 			latest[key.route] = max(latest[key.route], rules.use.last.Load())
 		}
 	}
-	latest[""] -= rollout
 	for key, rules := range l.routes {
-		replaced := rules.use.last.Load() < latest[key.route]
+		replaced := rules.use.last.Load()+rollout < latest[key.route]
 		changed = rules.use.replaced.Swap(replaced) != replaced || changed
 	}
 	return changed

@@ -227,15 +227,15 @@ func TestAThresholdRaisedWithoutAReloadAppliesToAnOpenAlert(t *testing.T) {
 		n := w.start(raised)
 		require.Equal(t, alerts.Recovered, reasonOf(t, w.messages(1, resolved)[0]))
 
-		fromEnvoy := func(text string) {
+		fromEnvoy := func(text string, later time.Duration) {
 			set, err := n.Engine.RouteRules("orders", "", text)
 			require.NoError(t, err)
 			n.send(2, rules.Request{Key: 2, Rules: set})
-			n.Engine.Tick(n.now())
+			n.Engine.Tick(n.now() + int64(later))
 		}
-		fromEnvoy(strings.Replace(raised, "9", "1", 1))
+		fromEnvoy(strings.Replace(raised, "9", "1", 1), 0)
 		w.messages(2, firing)
-		fromEnvoy(raised)
+		fromEnvoy(raised, time.Minute)
 		require.Equal(t, alerts.Recovered, reasonOf(t, w.messages(2, resolved)[1]))
 		require.Equal(t, 1, w.logged("rule=r scope=orders key=sha256:0000000000000002 count"))
 	})
