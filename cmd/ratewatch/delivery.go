@@ -13,6 +13,7 @@ import (
 	"github.com/ratewatch/ratewatch/dispatch"
 	"github.com/ratewatch/ratewatch/internal/inert"
 	"github.com/ratewatch/ratewatch/server/api"
+	"github.com/ratewatch/ratewatch/server/config"
 )
 
 type deliveryCommands struct {
@@ -24,11 +25,15 @@ type deliveryCommands struct {
 	Channels   channelsCommands   `cmd:"" help:"Send a test message through a channel."`
 }
 
-// client finds the running server through the configuration.
+// client finds the running server through the configuration. A server outlives a broken edit of that file.
 func (a *app) client() (api.Client, error) {
-	loaded, err := a.config()
-	if err != nil {
-		return api.Client{}, err
+	loaded, fault := a.config()
+	if fault != nil {
+		var err error
+		if loaded, err = config.LoadContact(a.configPath); err != nil {
+			return api.Client{}, fault
+		}
+		printRow(a.stderr, fmt.Sprintf("Calling %s, though the configuration has a fault: %v", loaded.AdminURL(), fault))
 	}
 	token, err := loaded.ReadToken()
 	return api.Client{URL: loaded.AdminURL(), Token: token}, err

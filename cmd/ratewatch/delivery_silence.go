@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -46,36 +45,14 @@ func (c *silenceAddCommand) Run(app *app) error {
 	if c.For == "" && c.Until == "" {
 		asked.For = "1h"
 	}
-	add := func(client api.Client) (dispatch.Silence, error) {
-		silence, err := client.AddSilence(app.ctx, asked)
-		if err == nil && silence.Matchers["rule"] != "" {
-			warnOfUnknownRule(app, client, silence)
-		}
-		return silence, err
-	}
-	return ask(app, c.reporting, add, func(to io.Writer, s dispatch.Silence) {
-		printRow(to, fmt.Sprintf("Silence %d mutes %s until %s.", s.ID, describeMatchers(s), localTime(s.Until)))
-	})
-}
-
-// warnOfUnknownRule does not refuse, since a rule may be muted ahead of its rollout, and one from Envoy is known
-// only once its route has had a request.
-func warnOfUnknownRule(app *app, client api.Client, silence dispatch.Silence) {
-	nodes, err := api.Get[api.Nodes](app.ctx, client, "/v1/status", nil)
-	if err != nil {
-		return // the silence stands
-	}
-	byRule, names := dispatch.Silence{Matchers: map[string]string{"rule": silence.Matchers["rule"]}}, map[string]bool{}
-	for _, node := range append(nodes.Peers, nodes.Status) {
-		for _, rule := range node.Rules {
-			if names[rule.Name] = true; byRule.Matches(map[string]string{"rule": rule.Name}) {
-				return
+	return ask(app, c.reporting, func(client api.Client) (api.AddedSilence, error) { return client.AddSilence(app.ctx, asked) },
+		func(to io.Writer, s api.AddedSilence) {
+			printRow(to, fmt.Sprintf("Silence %d mutes %s until %s.", s.ID, describeMatchers(s.Silence), localTime(s.Until)))
+			if s.Warning != "" {
+				printRow(app.stderr, s.Warning)
+				printRow(app.stderr, fmt.Sprintf(`If that was a slip, run "ratewatch silence remove %d".`, s.ID))
 			}
-		}
-	}
-	printRow(app.stderr, fmt.Sprintf("No rule in force is named %q, so this mutes nothing until one is. The rules are: %s.",
-		silence.Matchers["rule"], cmp.Or(strings.Join(slices.Sorted(maps.Keys(names)), ", "), "none")))
-	printRow(app.stderr, fmt.Sprintf(`If that was a slip, run "ratewatch silence remove %d".`, silence.ID))
+		})
 }
 
 func describeMatchers(silence dispatch.Silence) string {

@@ -130,6 +130,17 @@ func TestASilenceForARuleThatIsNotInForceIsKeptWithAWarning(t *testing.T) {
 	}
 }
 
+func TestABrokenConfigurationDoesNotKeepAnOperatorFromTheServer(t *testing.T) {
+	o := newOperator(t)
+	good, err := os.ReadFile(o.config)
+	require.NoError(t, err)
+	for _, fault := range []string{"rules: [{name: r, window: soon}]", "rules: [{name: r", "rulez: []", "key: {secret: '${RATEWATCH_UNSET}'}"} {
+		require.NoError(t, os.WriteFile(o.config, append([]byte(fault), good...), 0o600))
+		o.says("lanes pause bulk")
+		require.Regexp(t, `^Calling http://127.0.0.1:\d+, though the configuration has a fault: .*ratewatch.yaml: line \d`, o.stderr.String())
+	}
+}
+
 func TestDeliveryCommandsExplainMistakes(t *testing.T) {
 	o := newOperator(t)
 	o.isRefused("publish --topic a --version 1 --value cheap", "--value must be a number")

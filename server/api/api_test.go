@@ -203,7 +203,7 @@ func TestSilences(t *testing.T) {
 	require.NoError(t, f.RemoveSilence(ctx, silence.ID))
 	left, err := f.Silences(ctx)
 	require.NoError(t, err)
-	require.Equal(t, []dispatch.Silence{later}, left.Items)
+	require.Equal(t, []dispatch.Silence{later.Silence}, left.Items)
 }
 
 func TestChannelTest(t *testing.T) {

@@ -176,8 +176,8 @@ func (c Client) Silences(ctx context.Context) (Page[dispatch.Silence], error) {
 }
 
 // AddSilence mutes the events that match.
-func (c Client) AddSilence(ctx context.Context, silence NewSilence) (dispatch.Silence, error) {
-	return send[dispatch.Silence](ctx, c, http.MethodPost, under("silences"), silence)
+func (c Client) AddSilence(ctx context.Context, silence NewSilence) (AddedSilence, error) {
+	return send[AddedSilence](ctx, c, http.MethodPost, under("silences"), silence)
 }
 
 // RemoveSilence ends a silence now.

@@ -587,6 +587,7 @@ components:
         comment: {type: string}
         created: {type: string, format: date-time}
         until: {type: string, format: date-time}
+        warning: {type: string, description: "Only in the answer that makes it, when no node has a rule that it matches."}
     Status:
       type: object
       description: Backlogs are the fleet's. Counts and breakers are this node's, since it started.

@@ -1,7 +1,12 @@
 package api
 
 import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,6 +23,12 @@ type NewSilence struct {
 	Comment  string            `json:"comment,omitempty"`
 }
 
+// AddedSilence is a silence that has just been made.
+type AddedSilence struct {
+	dispatch.Silence
+	Warning string `json:"warning,omitempty"` // why it may not do what was meant
+}
+
 func (s *server) silenceRoutes() []route {
 	return []route{
 		{pattern: "GET /v1/silences", handle: answer(http.StatusOK, s.silences)},
@@ -30,19 +41,38 @@ func (s *server) silences(r *http.Request) (Page[dispatch.Silence], error) {
 	return whole(s.Dispatcher.Silences(r.Context()))
 }
 
-func (s *server) addSilence(r *http.Request) (silence dispatch.Silence, err error) {
+func (s *server) addSilence(r *http.Request) (added AddedSilence, err error) {
 	asked, err := readJSON[NewSilence](r)
 	if err != nil {
-		return silence, err
+		return added, err
 	}
-	if silence.Until, err = asked.end(time.Now()); err != nil {
-		return silence, err
+	until, err := asked.end(time.Now())
+	if err != nil {
+		return added, err
 	}
 	if err := normalise(asked.Matchers); err != nil {
-		return silence, err
+		return added, err
 	}
-	silence.Matchers, silence.Comment = asked.Matchers, asked.Comment
-	return s.Dispatcher.AddSilence(r.Context(), silence)
+	added.Silence, err = s.Dispatcher.AddSilence(r.Context(), dispatch.Silence{Matchers: asked.Matchers, Until: until, Comment: asked.Comment})
+	if pattern := added.Matchers["rule"]; err == nil && pattern != "" {
+		added.Warning = s.warnOfUnknownRule(r.Context(), pattern)
+	}
+	return added, err
+}
+
+// warnOfUnknownRule does not refuse, since a rule may be muted ahead of its rollout, and one from Envoy is known
+// only once its route has had a request.
+func (s *server) warnOfUnknownRule(ctx context.Context, pattern string) string {
+	byRule, names := dispatch.Silence{Matchers: map[string]string{"rule": pattern}}, map[string]bool{}
+	for _, node := range append(s.Node.Peers(ctx), s.Node.Status()) {
+		for _, rule := range node.Rules {
+			if names[rule.Name] = true; byRule.Matches(map[string]string{"rule": rule.Name}) {
+				return ""
+			}
+		}
+	}
+	return fmt.Sprintf("No rule in force is named %q, so this mutes nothing until one is. The rules are: %s.",
+		pattern, cmp.Or(strings.Join(slices.Sorted(maps.Keys(names)), ", "), "none"))
 }
 
 func (n NewSilence) end(now time.Time) (time.Time, error) {

@@ -161,3 +161,19 @@ topics: [{match: "sku.*", policy: latest}]`)
 		require.Len(t, engine.Rules(), len(c.Rules))
 	})
 }
+
+func TestTheWayToTheServerIsReadFromABrokenFileOrRefusedButNeverGuessed(t *testing.T) {
+	const broken = "rules: [{\n# admin: 127.0.0.1:1\nchannels:\n- slack:\n    token: of-a-channel\n    url: https://admin:x@example.com\n"
+	for _, contact := range []string{
+		"admin: 127.0.0.1:7 # here\ntoken: ours\ndata_dir: /data\n",
+		"\ufefftoken: ours\r\n'admin': 127.0.0.1:7\r\ndata_dir:\r\n  /data\r\n",
+	} {
+		c, err := config.LoadContact(write(t, contact+broken))
+		require.NoError(t, err)
+		require.Equal(t, []string{"127.0.0.1:7", "ours", "/data"}, []string{c.Admin, c.Token, c.DataDir})
+	}
+	for _, text := range []string{"admin: nowhere\n", "admin: 127.0.0.1:7\nadmin: 127.0.0.1:8", `{"admin":"127.0.0.1:7", "rules": [`, "\xff\xfea\x00"} {
+		_, err := config.LoadContact(write(t, text))
+		require.Error(t, err, text)
+	}
+}

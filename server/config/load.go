@@ -3,10 +3,13 @@ package config
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
+	"unicode/utf8"
 
 	"github.com/ratewatch/ratewatch/counters/fleet"
 	"github.com/ratewatch/ratewatch/dispatch"
@@ -19,28 +22,39 @@ import (
 const maxFileBytes = 4 << 20
 
 // Load reads and checks a file. An empty path gives the defaults.
-func Load(path string) (*Config, error) { return load(path, false) }
+func Load(path string) (*Config, error) {
+	return load(path, func(text []byte) (*Config, error) {
+		if path != "" && len(bytes.TrimSpace(text)) == 0 {
+			return nil, errors.New("the file is empty, as a write that failed would leave it; for the defaults, write {}")
+		}
+		return Parse(text, os.LookupEnv)
+	})
+}
 
 // LoadPartial is Load for commands that use no channel and no store, and so need not have the environment
 // variables that hold their secrets.
-func LoadPartial(path string) (*Config, error) { return load(path, true) }
+func LoadPartial(path string) (*Config, error) { return load(path, parsePartial) }
 
-func load(path string, partial bool) (*Config, error) {
-	var text []byte
-	if path != "" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
+// contactLines are those that set admin, data_dir or token, with what is indented under them. One that is misplaced
+// matches too, so that it is refused rather than replaced by a default.
+var contactLines = regexp.MustCompile(`(?m)^(?:[^#\n]*\b(?:admin|data_dir)|\x{feff}?["']?token)["']? *:(?:[ \t"].*|\r?$)(?:\n[ \t].*)*`)
+
+// LoadContact reads only how to reach the server from a file that may be broken elsewhere, even in its syntax.
+func LoadContact(path string) (*Config, error) {
+	return load(path, func(text []byte) (*Config, error) {
+		if !utf8.Valid(text) {
+			return nil, errors.New("it is not UTF-8")
 		}
-		defer file.Close()
-		if text, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1)); err != nil {
-			return nil, err
-		}
-		if len(bytes.TrimSpace(text)) == 0 && !partial {
-			return nil, fmt.Errorf("%s: the file is empty, as a write that failed would leave it; for the defaults, write {}", path)
-		}
+		return parsePartial(bytes.Join(contactLines.FindAll(text, -1), []byte("\n")))
+	})
+}
+
+func load(path string, parse func(text []byte) (*Config, error)) (*Config, error) {
+	text, err := readFile(path)
+	if err != nil {
+		return nil, err
 	}
-	config, err := parse(text, os.LookupEnv, partial)
+	config, err := parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -48,15 +62,30 @@ func load(path string, partial bool) (*Config, error) {
 	return config, nil
 }
 
-// Parse checks the text of a file, taking ${NAME} from a lookup. It reads no other file.
-func Parse(text []byte, lookup func(name string) (string, bool)) (*Config, error) {
-	return parse(text, lookup, false)
+func readFile(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("%s: larger than the limit of %d MiB", path, maxFileBytes>>20)
+	}
+	return text, err
 }
 
-func parse(text []byte, lookup func(name string) (string, bool), partial bool) (*Config, error) {
-	if len(text) > maxFileBytes {
-		return nil, fmt.Errorf("larger than the limit of %d MiB", maxFileBytes>>20)
-	}
+// Parse checks the text of a file, taking ${NAME} from a lookup. It reads no other file.
+func Parse(text []byte, lookup func(name string) (string, bool)) (*Config, error) {
+	return decode(text, lookup, false)
+}
+
+func parsePartial(text []byte) (*Config, error) { return decode(text, os.LookupEnv, true) }
+
+func decode(text []byte, lookup func(name string) (string, bool), partial bool) (*Config, error) {
 	config := defaults()
 	var lenient []string
 	if config.partial = partial; partial {

@@ -20,12 +20,16 @@ function announce(text, tone) {
 // act makes a handler of work that gives the words for its result.
 const act = (work) => () => work().then((text) => announce(text, "done"), (error) => announce(error.message, "failed"));
 
-// ask opens a form outside the view, where no refresh can touch it.
+// ask opens a form outside the view, where no refresh can touch it. Its work gives words, or a warning that waits to be read.
 function ask(title, verb, work, ...content) {
   async function submit(values) {
-    const text = await work(values);
+    const { text, warning } = await work(values);
     dialog.close();
     announce(text, "done");
+    if (!warning) return;
+    dialog.replaceChildren(form(null, closeDialog, h("h2", { id: "dialog-title" }, sentence(text)), h("p", null, warning),
+      h("div.actions", null, h("button.primary", null, "Close"))));
+    dialog.showModal();
   }
   dialog.replaceChildren(form(null, submit, h("h2", { id: "dialog-title" }, title), content,
     h("div.actions", null, button("Cancel", () => dialog.close()), h("button.primary", null, verb))));
@@ -40,7 +44,7 @@ const labels = { rule: "Rule", scope: "Rule’s scope", key: "Key fingerprint", 
 export const silence = (matchers) => () => ask("Silence", "Silence",
   async ({ for: span, comment, ...chosen }) => {
     const made = await call("POST", "silences", { matchers: chosen, for: span, comment });
-    return `silenced until ${date(made.until)}`;
+    return { text: `silenced until ${date(made.until)}`, warning: made.warning };
   },
   h("p", null, "Alerts that match every filled field are still recorded, but not sent. Clear a field to match more; * stands for any text."),
   h("div.fields", null,
@@ -65,5 +69,5 @@ async function resend(path) {
 
 export const retry = (id) => act(() => resend(`deliveries/${encodeURIComponent(id)}/retry`));
 
-export const retryAll = () => ask("Retry every dead letter?", "Retry all", () => resend("deliveries/retry"),
+export const retryAll = () => ask("Retry every dead letter?", "Retry all", async () => ({ text: await resend("deliveries/retry") }),
   h("p", null, "Each goes out again under its own id. One whose outcome is unknown may arrive twice."));
