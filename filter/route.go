@@ -2,6 +2,7 @@ package filter
 
 import (
 	"hash/maphash"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"unicode/utf8"
@@ -34,7 +35,7 @@ func (r *Reader) routeOf(f *Filter, raw *Raw, path, key string) string {
 	// counted on another route; so a route that other requests have shown stays as it is.
 	switch route := r.fold(path, ""); {
 	case !holdsKey(route, key):
-		if raw.Method != "OPTIONS" { // a browser's preflight is the same client's request, less its key
+		if raw.Method != http.MethodOptions { // a browser's preflight is the same client's request, less its key
 			f.public.add(route)
 		}
 		return route
