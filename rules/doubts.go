@@ -14,7 +14,7 @@ type Roster interface {
 	Plans() []string
 	// PlanOf gives the plan of one of a customer's keys, and whether the customer has any.
 	PlanOf(customer string) (plan string, known bool)
-	// Mixed gives the customers whose keys are not all on one plan.
+	// Mixed gives, in order, the customers whose keys are not all on one plan.
 	Mixed() []string
 }
 

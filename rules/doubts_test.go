@@ -1,6 +1,7 @@
 package rules_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -73,6 +74,9 @@ func TestACustomersBetterPlanRelievesItsOpenAlert(t *testing.T) {
 		engine.Observe(&rules.Request{Time: start, Stage: rules.Whole, Key: 1})
 	}
 	require.Empty(t, putOn("free"))
+	for key := 2; key < 20; key++ { // wherever the table keeps the other key
+		require.Empty(t, putOn(fmt.Sprintf("free\n%016x,acme,pro", key)), "the key that breached is still on its plan")
+	}
 	reliefs := putOn("pro")
 	require.Len(t, reliefs, 1)
 	require.Zero(t, reliefs[0].AboveUntil)

@@ -92,7 +92,10 @@ func (e *Engine) withAccount(subject Subject) Subject {
 	if accounts != nil && subject.Key != 0 {
 		subject.Customer, subject.Plan = accounts.Account(subject.Key)
 	} else if roster, ok := accounts.(Roster); ok && subject.Customer != "" {
-		subject.Plan, _ = roster.PlanOf(subject.Customer)
+		// With keys on several plans, only the plan that it was judged by says anything.
+		if _, mixed := slices.BinarySearch(roster.Mixed(), subject.Customer); !mixed {
+			subject.Plan, _ = roster.PlanOf(subject.Customer)
+		}
 	}
 	return subject
 }

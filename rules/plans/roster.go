@@ -29,7 +29,7 @@ func (t *Table) PlanOf(customer string) (plan string, known bool) {
 	return plan, true
 }
 
-// Mixed gives the customers whose keys are not all on one plan.
+// Mixed gives, in order, the customers whose keys are not all on one plan.
 func (t *Table) Mixed() []string { return t.roster().mixed }
 
 func (t *Table) newRoster() *roster {
