@@ -174,3 +174,18 @@ func TestUrgentWritersJumpTheQueue(t *testing.T) {
 		require.Equal(t, []Priority{Urgent, Prompt, Normal}, order)
 	})
 }
+
+func TestACancelledWriteKeepsNoLocks(t *testing.T) {
+	db, err := Open(t.Context(), testenv.Postgres(t))
+	require.NoError(t, err)
+	defer func() { require.NoError(t, db.Close()) }()
+	ctx, cancel := context.WithCancel(t.Context())
+	require.ErrorIs(t, db.Write(ctx, Normal, func(tx *Tx) error {
+		defer cancel()
+		tx.Lock(t.Name())
+		return tx.Run(ctx)
+	}), context.Canceled)
+	var free bool
+	require.NoError(t, db.Reader(Urgent).Get(t.Context(), `SELECT pg_try_advisory_xact_lock(hashtextextended($1, 0))`, []any{t.Name()}, &free))
+	require.True(t, free)
+}

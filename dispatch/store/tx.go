@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/bits"
 	"strings"
+	"time"
 )
 
 // Tx is a write transaction. On a busy machine every round trip waits for a CPU twice, so statements whose answer
@@ -29,6 +30,9 @@ func (tx *Tx) run(ctx context.Context, change func(*Tx) error) error {
 		err = tx.flush(ctx, Statement{Query: commit})
 	}
 	if err != nil && tx.begun {
+		// A caller that has gone must not leave its locks on a connection in the pool. A timeout closes the connection.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
 		_ = tx.conn(ctx, Statement{Query: "ROLLBACK"}) // after some errors the database has already done so
 	}
 	return err
