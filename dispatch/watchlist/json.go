@@ -113,6 +113,9 @@ func (j *jsonLines) readMember(seen *[cellCount]bool) error {
 	if seen[place] = true; value.Kind() != 'n' {
 		j.cells[place] = strings.TrimSpace(value.String())
 	}
+	if place == cellID && value.Kind() == '0' {
+		return checkBareID(j.cells[place])
+	}
 	return nil
 }
 

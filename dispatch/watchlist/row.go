@@ -9,6 +9,7 @@ import (
 
 var (
 	roundedID     = regexp.MustCompile(`^\d[.,]\d+E\+\d\d$`)
+	decimalID     = regexp.MustCompile(`^(\d+)[.,]0+$`)
 	loneMark      = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}[.,]\d{3}$`)
 	commaGrouped  = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$`)
 	dotGrouped    = regexp.MustCompile(`^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$`)
@@ -35,6 +36,17 @@ func (r *row) id() string {
 		r.fail(cellID, "is "+id+", as a spreadsheet rounds a long number: format the column as text and fill it again")
 	}
 	return id
+}
+
+// checkBareID refuses an id that a program may have taken for a number, and given decimals.
+func checkBareID(id string) error {
+	if !strings.HasSuffix(id, "0") || !strings.ContainsAny(id, ".,") {
+		return nil
+	}
+	if parts := decimalID.FindStringSubmatch(id); parts != nil {
+		return fmt.Errorf("id is %s, which may be %s saved as a decimal: write %[2]s, or to keep the zeros, put the id in quotes in JSON Lines", id, parts[1])
+	}
+	return nil
 }
 
 func (r *row) flag(cell int) bool {

@@ -114,6 +114,9 @@ func (r *Reader) All() iter.Seq2[dispatch.Watcher, error] {
 
 func (r *Reader) watcher(cells []string) (dispatch.Watcher, error) {
 	row := row{cells: cells, spreadsheet: r.spreadsheet}
+	if _, typed := r.rows.(*jsonLines); !typed {
+		row.err = checkBareID(cells[cellID])
+	}
 	watcher := dispatch.Watcher{
 		Topic: cmp.Or(cells[cellTopic], r.defaults.Topic), Channel: cmp.Or(cells[cellChannel], r.defaults.Channel),
 		ID: row.id(), Address: cells[cellAddress], Secret: cells[cellSecret], Unsubscribed: row.flag(cellUnsubscribed),

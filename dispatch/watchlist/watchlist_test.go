@@ -67,6 +67,14 @@ func TestADotBeforeThreeDigitsIsADecimalPointOnlyWhereThatIsSure(t *testing.T) {
 	}
 }
 
+func TestAnIDThatIsSurelyTextKeepsItsDecimals(t *testing.T) {
+	for text, want := range map[string]string{`{"id":"1001.0","channel":"b"}`: "1001.0", "id,channel,address\n10.0.0.0,b,c": "10.0.0.0", "id,channel,address\n1.10,b,c": "1.10"} {
+		got, _, err := read(text)
+		require.NoError(t, err)
+		require.Equal(t, want, got[0].ID)
+	}
+}
+
 func TestABadRowIsNamedByItsLine(t *testing.T) {
 	const csv, object = "id,channel,address,below,muted\n\na,b,hush\n", `{"id":"a","channel":"b","address":"hush"}` + "\n\n"
 	for text, want := range map[string]string{
@@ -78,6 +86,9 @@ func TestABadRowIsNamedByItsLine(t *testing.T) {
 		csv + "a,b,c,,hush":        "line 4: muted must be true or false",
 		csv + "a,b,c,,,hush":       "line 4: 6 cells",
 		csv + "1.23457E+11,b,c":    "line 4: id is 1.23457E+11",
+		csv + "1001.0,b,c":         "line 4: id is 1001.0, which may be 1001",
+		csv + `"1001,00",b,c`:      "line 4: id is 1001,00, which may be 1001",
+		object + `{"id":1001.0}`:   "line 3: id is 1001.0, which may be 1001",
 		"[\n" + object + "]":       "one JSON list",
 		object + `{"id":"hush`:     "line 3: not a JSON object",
 		object + `"hush"`:          "line 3: not a JSON object",
