@@ -45,6 +45,8 @@ type storm struct {
 	Version int64  `json:"version"`
 	Since   int64  `json:"since"`
 	Runbook string `json:"runbook,omitempty"`
+	// Members counts all that have been folded under Topic.
+	Members int64 `json:"members,omitempty"`
 	// Extended is how much has been added to the period.
 	Extended int64 `json:"extended,omitempty"`
 }
@@ -74,7 +76,7 @@ func (s *storm) extend(now int64, settings DigestSettings) {
 // fold counts an event. Topic becomes that of the digests if they have none.
 func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
 	if s.Topic == "" {
-		s.Topic, s.Version, s.Since = topic, 0, now
+		s.Topic, s.Version, s.Since, s.Members = topic, 0, now, 0
 	}
 	for _, detail := range event.Details {
 		if detail.Name == DetailRunbook {
@@ -88,7 +90,7 @@ func (s *storm) fold(event *storedEvent, member bool, topic string, now int64) {
 	case member:
 		s.Repeated++
 	default:
-		s.Opened, s.Open = s.Opened+1, s.Open+oneIf(event.Phase != "")
+		s.Opened, s.Open, s.Members = s.Opened+1, s.Open+oneIf(event.Phase != ""), max(s.Members, s.Open)+1
 	}
 	s.weigh(&event.Event)
 }
@@ -146,21 +148,26 @@ func (s *storm) flush(group string, channel *Channel, now int64, heaviest func(g
 	return digests, nil
 }
 
-func (s *storm) digest(group string, phase Phase, now int64) (Event, error) {
-	s.Group, s.Version = group, s.Version+1
+// summary gives an open incident's total, since its title stands for all of it, and otherwise the period's counts.
+func (s *storm) summary(phase Phase) string {
+	if phase == Opens || phase == Repeats {
+		// A tally from 0.1.0 has no count of members.
+		return fmt.Sprintf("too many alerts to send one by one, %d more firing so far", max(s.Members, s.Open))
+	}
 	var parts []string
 	for i, count := range []int64{s.Opened, s.Repeated, s.Closed} {
 		if count > 0 {
 			parts = append(parts, fmt.Sprintf([]string{"%d more firing", "%d still firing", "%d resolved"}[i], count))
 		}
 	}
-	summary := cmp.Or(strings.Join(parts, ", "), "all resolved")
-	if phase == Opens { // an incident keeps its first title, however many join it
-		summary = "too many alerts to send one by one, " + summary + " so far"
-	}
+	return cmp.Or(strings.Join(parts, ", "), "all resolved")
+}
+
+func (s *storm) digest(group string, phase Phase, now int64) (Event, error) {
+	s.Group, s.Version = group, s.Version+1
 	content := Content{
 		Labels:  map[string]string{"group": group},
-		Summary: group + ": " + summary,
+		Summary: group + ": " + s.summary(phase),
 		Details: []Detail{
 			{Name: "In digests and still firing", Text: strconv.FormatInt(s.Open, 10)},
 			{Name: "Since", Text: instant(s.Since).Format(time.DateTime) + " UTC"},

@@ -146,6 +146,7 @@ func TestAnOverflowIsOneIncidentThatClosesWithItsLastMember(t *testing.T) {
 		sum, events, _ := digests(t, people)
 		require.Equal(t, []int64{8, 8, 0}, []int64{sum.Opened, sum.Closed, sum.Open})
 		require.Equal(t, events[0].Topic, events[2].Topic)
+		require.Equal(t, "burst: too many alerts to send one by one, 8 more firing so far", events[1].Summary)
 		n.endPeriod()
 		require.Zero(t, n.number(`SELECT count(*) FROM storms`))
 	})
