@@ -19,8 +19,10 @@ const (
 	// writing starts soon, and each is twice the one before.
 	firstRun, longestRun = 256 << 10, 36 << 20 // bytes
 
-	importPage    = 2048 // rows in a transaction, for which a critical write may have to wait
-	importWriters = 3    // SQLite has one write while the others get ready
+	// Rows in a transaction. On SQLite a critical alert may wait for one at each of its own writes.
+	sharedPage, embeddedPage = 2048, 512
+
+	importWriters = 3 // SQLite has one write while the others get ready
 )
 
 // RowError is a watcher that an import refused.
@@ -119,7 +121,11 @@ func sortRun(run []packed) []packed {
 func (d *Dispatcher) stageRun(ctx context.Context, revision int64, run []packed) error {
 	pages, ctx := errgroup.WithContext(ctx)
 	pages.SetLimit(importWriters)
-	for page := range slices.Chunk(run, importPage) {
+	size := embeddedPage
+	if d.db.Shared() {
+		size = sharedPage
+	}
+	for page := range slices.Chunk(run, size) {
 		pages.Go(func() error {
 			rows := unpack(revision, page...)
 			return d.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
