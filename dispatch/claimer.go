@@ -22,6 +22,7 @@ type claimer struct {
 	skew       time.Duration // our clock less the database's
 	lookAt     time.Time
 	turn       int
+	desk       Desk // as last stored
 
 	wrote, renewed, measured, weighed time.Time
 	pace                              int // sends started in the last queueSpan
@@ -37,6 +38,7 @@ func (c *claimer) step(ctx context.Context) (time.Duration, error) {
 	if err := c.tendStorms(ctx); err != nil {
 		return 0, err
 	}
+	c.releaseHanded(patience)
 	want, rest := c.room()
 	order := c.order()
 	c.mu.Lock()
@@ -51,7 +53,7 @@ func (c *claimer) step(ctx context.Context) (time.Duration, error) {
 	var jobs []*job
 	leased := time.Now()
 	claiming, settling := want > 0 && len(order) > 0, finished > 0 && (held == 0 || time.Since(c.wrote) >= settleEvery)
-	if claiming || settling || c.mustRenew() {
+	if claiming || settling || c.mustRenew() || c.deskIsNew() {
 		var err error
 		jobs, err = c.exchange(ctx, want-min(handed, want/4), order) // fan-out's share is kept for it
 		if c.nudged.Store(true); err != nil {
@@ -82,6 +84,12 @@ func (c *claimer) tendStorms(ctx context.Context) error {
 }
 
 func (c *claimer) mustRenew() bool { return time.Since(c.renewed) > c.d.timing.lease/4 }
+
+// deskIsNew has an idle channel store its desk too, where a release that stored none may have left incidents open.
+func (c *claimer) deskIsNew() bool {
+	desk := c.out.channel.Load().Desk
+	return desk.Address != "" && desk != c.desk
+}
 
 var sqlLook = func() string {
 	var heads strings.Builder
@@ -173,7 +181,7 @@ func (c *claimer) order() []queue {
 // exchange stores the verdicts so far, renews the leases in hand and takes new ones, in one transaction.
 func (c *claimer) exchange(ctx context.Context, want int, order []queue) (jobs []*job, err error) {
 	var held []*job
-	began := time.Now()
+	began, desk := time.Now(), c.out.channel.Load().Desk
 	c.mu.Lock()
 	finished := slices.Clip(c.finished)
 	renewing := c.mustRenew()
@@ -191,13 +199,14 @@ func (c *claimer) exchange(ctx context.Context, want int, order []queue) (jobs [
 		if jobs, err = c.claim(ctx, tx, want, order); err != nil {
 			return err
 		}
-		c.out.rememberDesk(tx)
-		return c.unpark(ctx, tx, finished)
+		err = c.unpark(ctx, tx, finished)
+		c.out.rememberDesk(tx, desk) // with the commit, since it locks a row that the critical lane needs too
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	if c.wrote = time.Now(); renewing {
+	if c.wrote, c.desk = time.Now(), desk; renewing {
 		c.renewed = began
 	}
 	c.mu.Lock()
@@ -255,7 +264,7 @@ func (c *claimer) start(ctx context.Context, jobs []*job, leased time.Time) erro
 			c.finish(j, v)
 		} else {
 			j.deadline = deadline
-			c.address(j)
+			c.address(j, facts.channel.Desk)
 			c.queued.Add(1)
 			c.ready <- j
 		}

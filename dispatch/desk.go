@@ -15,9 +15,9 @@ type Desk struct {
 	Address string // as a watcher's would be written
 }
 
-// rememberDesk goes with the claim, so that nothing is sent to a desk that could be forgotten.
-func (o *outlet) rememberDesk(tx *store.Tx) {
-	if desk := o.channel.Load().Desk; desk.Address != "" {
+// rememberDesk goes with every claim, so that nothing is sent to a desk that could be forgotten.
+func (o *outlet) rememberDesk(tx *store.Tx, desk Desk) {
+	if desk.Address != "" {
 		tx.Queue(`INSERT INTO desks (channel, service, address, used) VALUES ($1, $2, $3, {now})
 			ON CONFLICT (channel, service, address) DO UPDATE SET used = excluded.used`, o.name, desk.Service, desk.Address)
 	}
@@ -54,25 +54,12 @@ func findFormerDesks(ctx context.Context, from store.Querier, channel *Channel, 
 func (j *job) sendToDesks(ctx context.Context, provider Provider) Result {
 	result := provider.Send(ctx, &j.message)
 	for _, address := range j.formerDesks {
-		former := redirected{provider, address}.Send(ctx, &j.message)
+		former := provider.Send(ctx, &Message{ID: j.message.ID, Event: j.message.Event, Desk: address})
 		if result.Outcome.final() && !former.Outcome.final() || former.Outcome == OutcomeAccepted && result.Outcome == OutcomeRefused {
 			result = former
 		}
 	}
 	return result
-}
-
-// redirected gives a provider another destination of its own.
-type redirected struct {
-	Provider
-	address string
-}
-
-func (r redirected) Send(ctx context.Context, message *Message) Result {
-	if message.Watcher == nil {
-		message = &Message{ID: message.ID, Event: message.Event, Watcher: &Recipient{Address: r.address}}
-	}
-	return r.Provider.Send(ctx, message)
 }
 
 // readDesks gives the desk that each channel used last.
@@ -104,7 +91,7 @@ func (d *Dispatcher) withStandIns(before map[string]*outlet) map[string]*outlet 
 			out.standIn = true
 		}
 		channel := *setup.order[lender].channel.Load()
-		channel.Name, channel.Desk, channel.Provider = name, desk, redirected{channel.Provider, desk.Address}
+		channel.Name, channel.Desk = name, desk
 		out.configure(channel)
 		outlets[name] = out
 	}

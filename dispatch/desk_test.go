@@ -24,7 +24,7 @@ type pagerClient struct {
 }
 
 func (c pagerClient) Send(_ context.Context, m *Message) Result {
-	address := cmp.Or(m.Watcher, &Recipient{Address: c.own}).Address
+	address := cmp.Or(m.Desk, c.own)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.trouble != nil {
@@ -107,5 +107,36 @@ func TestAFormerDeskIsLeftAloneOnceItsEpisodesHaveEnded(t *testing.T) {
 		n.sql(`UPDATE desks SET used = 0 WHERE address = 'key-1'`)
 		n.prune(&janitor{Dispatcher: n.Dispatcher})
 		require.EqualValues(t, 1, n.number(`SELECT count(*) FROM desks`))
+	})
+}
+
+func TestIncidentsOpenedBeforeDesksWereStoredAreResolvedAfterAChange(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		service := overflow(t, source)
+		n := open(t, source, service.channel("people", "key-1"))
+		n.sql(`DELETE FROM desks`)
+		n.run()
+		until(t, func() bool { return n.number(`SELECT count(*) FROM desks`) == 1 })
+		n.Configure(Settings{}, []Channel{service.channel("people", "key-2")})
+		n.append(many(10, resolved, "people")...)
+		n.drain()
+		require.Empty(t, service.open)
+	})
+}
+
+func TestAResolveInHandWhenTheAddressChangesGoesToTheOldOne(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		service := overflow(t, source)
+		n := open(t, source, service.channel("people", "key-1"))
+		n.append(resolved(0, "people"))
+		ready := make(chan *job, 1)
+		loop := &claimer{pump: n.setup.Load().outlets["people"].pumps[Bulk.rank()], ready: ready}
+		until(t, func() bool {
+			_, err := loop.step(n.ctx)
+			require.NoError(t, err)
+			return len(ready) == 1
+		})
+		require.Equal(t, accepted, (<-ready).sendToDesks(n.ctx, service.channel("people", "key-2").Provider))
+		require.Len(t, service.open, 3)
 	})
 }

@@ -2,8 +2,8 @@ package dispatch
 
 import (
 	"context"
-	"math"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +17,7 @@ type handover struct {
 	brisk atomic.Bool
 	// making is held from finding the pump brisk until the page is with it, so that a pump which stops misses none.
 	making sync.Mutex
-	handed []*job // held, and not yet started; under the pump's mu
+	handed []*job // held, and not yet started, oldest first; under the pump's mu
 }
 
 // largePage finds the page that could be handed over, and its pump. A step has one at most.
@@ -79,7 +79,15 @@ func (p *pump) handBack() {
 	p.making.Lock()
 	defer p.making.Unlock()
 	p.brisk.Store(false)
-	for _, j := range p.takeHanded(math.MaxInt) {
+	p.releaseHanded(0)
+}
+
+// releaseHanded gives the jobs that have waited this long back to the queue, where any node can take them.
+func (p *pump) releaseHanded(waited time.Duration) {
+	p.mu.Lock()
+	stale := sort.Search(len(p.handed), func(i int) bool { return time.Since(p.handed[i].born) < waited })
+	p.mu.Unlock()
+	for _, j := range p.takeHanded(stale) {
 		p.finish(j, j.released())
 	}
 }

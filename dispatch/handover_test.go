@@ -30,6 +30,29 @@ func TestAPageThatIsHandedOverIsLeasedAndIsHandedBackUntried(t *testing.T) {
 	})
 }
 
+func TestAPageThatIsHandedOverGoesBackToTheQueueIfItCannotStart(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		n := openWith(t, source, Settings{Topics: []TopicSettings{{Match: "sku", Lane: Low}}}, Options{}, channel("hook", &sink{}))
+		n.fill("sku", "hook", 2*firstPage)
+		n.publish("sku", 1, "1")
+		pumps := n.setup.Load().outlets["hook"].pumps
+		pumps[Low.rank()].brisk.Store(true)
+		for range 4 {
+			_, err := fanout{n.Dispatcher, Low}.step(n.ctx)
+			require.NoError(t, err)
+		}
+		require.Len(t, n.list(Filter{States: []State{Sending}}), firstPage)
+
+		pumps[Bulk.rank()].pressed.Store(true)
+		for _, j := range pumps[Low.rank()].handed {
+			j.born = j.born.Add(-patience)
+		}
+		_, err := (&claimer{pump: pumps[Low.rank()]}).step(n.ctx)
+		require.NoError(t, err)
+		require.EqualValues(t, 2*firstPage, n.number(`SELECT count(*) FROM deliveries WHERE attempts = 0 AND state = `+sqlPending))
+	})
+}
+
 func TestPagesThatAreHandedOverArriveOnceAndInOrderAcrossARestart(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		const watchers = 600

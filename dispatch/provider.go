@@ -19,6 +19,8 @@ type Message struct {
 	Event *Event
 	// Watcher is nil when the message goes to the channel's own destination.
 	Watcher *Recipient
+	// Desk, if set, replaces the address of the channel's own destination.
+	Desk string
 }
 
 // Recipient is the watcher that a message is for.
@@ -40,9 +42,10 @@ const (
 	OutcomeRefused                  // it never will
 	OutcomeGone                     // the address no longer exists
 	OutcomeUnknown                  // the request went out and no answer came
+	OutcomePartial                  // it took the message for some recipients, and may later for the rest
 )
 
-var outcomeNames = [...]string{"accepted", "retry", "throttled", "refused", "gone", "unknown"}
+var outcomeNames = [...]string{"accepted", "retry", "throttled", "refused", "gone", "unknown", "partial"}
 
 func (o Outcome) String() string { return outcomeNames[o] }
 

@@ -89,7 +89,7 @@ const sqlBehind = `coalesce((SELECT p.state FROM deliveries p WHERE p.topic = d.
 	AND p.state NOT IN (` + sqlSilenced + `, ` + sqlMerged + `, ` + sqlDropped + `) ORDER BY p.slot DESC LIMIT 1), ` + sqlAccepted + `) <= ` + sqlSending
 
 // unpark wakes the deliveries that were waiting for these, and those of these that were parked just too late.
-// It comes last in its transaction, since the lock is what keeps two nodes from each missing the other's change.
+// It comes after the verdicts and the claim, since the lock is what keeps two nodes from each missing the other's change.
 func (p *pump) unpark(ctx context.Context, tx *store.Tx, finished []*job) error {
 	if len(finished) == 0 {
 		return nil

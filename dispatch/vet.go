@@ -212,9 +212,9 @@ func silenced(silences []Silence, event *storedEvent, before stateSet) string {
 	return ""
 }
 
-// address makes a job's message.
-func (p *pump) address(j *job) {
-	j.message = Message{ID: p.d.messageID(j.id), Event: j.event.seenBy(j.audience)}
+// address makes a job's message. It names the desk, since a reload may come before the send.
+func (p *pump) address(j *job, desk Desk) {
+	j.message = Message{ID: p.d.messageID(j.id), Event: j.event.seenBy(j.audience), Desk: desk.Address}
 	if w := j.watcher; w != nil {
 		j.message.Watcher = &Recipient{ID: w.ID, Address: w.Address, Secret: w.Secret}
 		if link := p.d.options.Unsubscribe; link != nil {

@@ -40,10 +40,11 @@ type mailer struct {
 	from    *mail.Address
 	to      []*mail.Address
 	wording wording
+	late    *deferrals
 }
 
 func (s *SMTP) build() (_ sender, err error) {
-	built := &mailer{}
+	built := &mailer{late: newDeferrals()}
 	if built.relay, err = newRelay(s); err != nil {
 		return nil, err
 	}
@@ -92,7 +93,9 @@ func (m *mailer) Send(ctx context.Context, message *dispatch.Message) dispatch.R
 	if len(to) == 0 {
 		return refused(errNoDestination.Error())
 	}
-	return m.relay.send(ctx, m.from, to, m.compose(message, to))
+	return m.late.attempt(message.ID, to, time.Now(), func(owed []*mail.Address) relayed {
+		return m.relay.send(ctx, m.from, owed, m.compose(message, to))
+	})
 }
 
 func (m *mailer) compose(message *dispatch.Message, to []*mail.Address) *gomail.Msg {

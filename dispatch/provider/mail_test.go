@@ -36,6 +36,7 @@ type postOffice struct {
 	roots       *x509.CertPool
 	letters     chan letter
 	connections atomic.Int32
+	trusting    atomic.Bool // it no longer puts grey@example.com off
 }
 
 type visit struct {
@@ -102,8 +103,9 @@ func (v *visit) Reset() {
 }
 
 func (v *visit) Rcpt(to string, _ *smtp.RcptOptions) error {
-	if rejections[to] == nil {
+	if rejections[to] == nil || v.office.trusting.Load() && to == "grey@example.com" {
 		v.to = append(v.to, to)
+		return nil
 	}
 	return rejections[to]
 }
@@ -205,6 +207,33 @@ func TestOneDeadMailboxDoesNotStopTheOthers(t *testing.T) {
 		send(t, office.provider(t, "to: [nobody@example.com, w1@example.com]"), firing()))
 	require.Equal(t, []string{"w1@example.com"}, (<-office.letters).to)
 	require.Equal(t, dispatch.OutcomeRetry, send(t, office.provider(t, "to: [nobody@example.com, grey@example.com]"), firing()).Outcome)
+}
+
+func TestAMailboxThatIsPutOffIsTriedAgainByItself(t *testing.T) {
+	office := startPostOffice(t, tlsNone)
+	provider := office.provider(t, "to: [grey@example.com, nobody@example.com, w1@example.com]")
+	for range 2 {
+		require.Equal(t, dispatch.OutcomePartial, send(t, provider, firing()).Outcome)
+	}
+	office.trusting.Store(true)
+	accept(t, provider, firing())
+	require.Equal(t, []string{"w1@example.com"}, (<-office.letters).to)
+	require.Equal(t, []string{"grey@example.com"}, (<-office.letters).to)
+	require.Empty(t, office.letters)
+}
+
+func TestAMailboxThatIsAlwaysPutOffHoldsUpTheOthersOnlyOnce(t *testing.T) {
+	late, start, to := newDeferrals(), time.Now(), []*mail.Address{{Address: "grey@example.com"}, {Address: "w1@example.com"}}
+	attempt := func(id string, after time.Duration, deferred ...*mail.Address) dispatch.Outcome {
+		return late.attempt(id, to, start.Add(after), func([]*mail.Address) relayed { return relayed{byMailbox: true, deferred: deferred} }).Outcome
+	}
+	require.Equal(t, dispatch.OutcomePartial, attempt("1", 0, to[0]))
+	require.Equal(t, dispatch.OutcomeAccepted, attempt("1", deferralPatience, to[0]))
+	require.Equal(t, dispatch.OutcomeAccepted, attempt("2", deferralPatience, to[0]))
+	require.Equal(t, dispatch.OutcomePartial, attempt("3", deferralPatience, to...), "each mailbox has its own patience")
+	require.Equal(t, dispatch.OutcomeAccepted, attempt("4", deferralPatience))
+	require.Equal(t, dispatch.OutcomePartial, attempt("5", deferralPatience, to[0]), "it has taken a message since")
+	require.Equal(t, dispatch.OutcomePartial, attempt("6", 2*deferralMemory, to[0]))
 }
 
 func TestMailSignsInOverTLS(t *testing.T) {

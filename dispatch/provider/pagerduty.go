@@ -97,7 +97,7 @@ func (p *pagerDuty) traits() dispatch.Traits {
 }
 
 func (p *pagerDuty) Send(ctx context.Context, message *dispatch.Message) dispatch.Result {
-	routingKey := p.routingKey
+	routingKey := cmp.Or(message.Desk, p.routingKey)
 	if message.Watcher != nil {
 		routingKey = message.Watcher.Address
 	}

@@ -49,6 +49,13 @@ type conversation struct {
 	client *smtp.Client
 }
 
+// relayed is what came of one conversation.
+type relayed struct {
+	dispatch.Result
+	byMailbox bool            // it rests on the answers for each mailbox, and not on a failure of the whole
+	deferred  []*mail.Address // if so, those that may take the message later
+}
+
 func newRelay(s *SMTP) (*relay, error) {
 	host, portText, err := net.SplitHostPort(s.Server)
 	if err != nil {
@@ -91,7 +98,7 @@ func isLoopback(host string) bool {
 	return host == "localhost" || (err == nil && address.IsLoopback())
 }
 
-func (r *relay) send(ctx context.Context, from *mail.Address, to []*mail.Address, letter *gomail.Msg) dispatch.Result {
+func (r *relay) send(ctx context.Context, from *mail.Address, to []*mail.Address, letter *gomail.Msg) relayed {
 	talk := &conversation{}
 	select {
 	case talk = <-r.idle:
@@ -103,10 +110,10 @@ func (r *relay) send(ctx context.Context, from *mail.Address, to []*mail.Address
 	if talk.client == nil {
 		if err := r.dial(ctx, talk); err != nil {
 			// Even a 5xx here is about the relay or our settings, which can be mended, and not about the message.
-			return dispatch.Result{Outcome: dispatch.OutcomeRetry, Detail: "not sent: " + r.explain(cmp.Or(ctx.Err(), err))}
+			return relayed{Result: dispatch.Result{Outcome: dispatch.OutcomeRetry, Detail: "not sent: " + r.explain(cmp.Or(ctx.Err(), err))}}
 		}
 	}
-	var result dispatch.Result
+	var result relayed
 	if talk.during(ctx, func() bool {
 		result = r.transact(ctx, talk.client, from, to, letter)
 		return result.Outcome == dispatch.OutcomeAccepted
@@ -170,31 +177,34 @@ func (r *relay) dial(ctx context.Context, talk *conversation) (err error) {
 
 // transact stands in for the library's Send, which gives up on every recipient when one is refused.
 // It ends with the reply to the final dot, so nothing that goes wrong later can undo an acceptance.
-func (r *relay) transact(ctx context.Context, client *smtp.Client, from *mail.Address, to []*mail.Address, letter *gomail.Msg) dispatch.Result {
+func (r *relay) transact(ctx context.Context, client *smtp.Client, from *mail.Address, to []*mail.Address, letter *gomail.Msg) relayed {
 	if err := client.Mail(envelope(from)); err != nil {
-		return r.classify(ctx, err, false)
+		return relayed{Result: r.classify(ctx, err, false)}
 	}
 	var rejections []error
+	result := relayed{byMailbox: true}
 	for _, recipient := range to {
 		if err := client.Rcpt(envelope(recipient)); err != nil {
-			rejections = append(rejections, err)
+			if rejections = append(rejections, err); r.classify(ctx, err, false).Outcome != dispatch.OutcomeRefused {
+				result.deferred = append(result.deferred, recipient)
+			}
 		}
 	}
 	if len(rejections) == len(to) {
-		return r.classifyRejections(ctx, rejections)
+		result.Result = r.classifyRejections(ctx, rejections)
+		return result
 	}
 	content, err := client.Data()
 	if err == nil {
 		_, err = letter.WriteTo(content)
 	}
 	if err != nil {
-		return r.classify(ctx, err, false)
+		return relayed{Result: r.classify(ctx, err, false)}
 	}
 	if err := content.Close(); err != nil {
-		return r.classify(ctx, err, true)
+		return relayed{Result: r.classify(ctx, err, true)}
 	}
-	result := dispatch.Result{Outcome: dispatch.OutcomeAccepted}
-	if len(rejections) > 0 {
+	if result.Outcome = dispatch.OutcomeAccepted; len(rejections) > 0 {
 		result.Detail = fmt.Sprintf("%d of %d recipients were refused: %s", len(rejections), len(to), r.explain(rejections[0]))
 	}
 	return result
