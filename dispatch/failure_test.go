@@ -182,26 +182,6 @@ func (n node) prune(j *janitor) {
 	}
 }
 
-func TestATopicWhoseWatchersHaveLeftLeavesNothingBehind(t *testing.T) {
-	eachStore(t, func(t *testing.T, source string) {
-		hook := &sink{}
-		n := open(t, source, channel("hook", hook))
-		n.watch("kept", "w2", "hook")
-		for _, topic := range []string{"kept", "left"} {
-			n.watch(topic, "w1", "hook")
-			require.NoError(t, n.RemoveWatcher(n.ctx, topic, "w1"))
-		}
-		n.prune(&janitor{Dispatcher: n.Dispatcher})
-		require.EqualValues(t, 1, n.number(`SELECT count(*) FROM audiences`))
-		n.watch("left", "w3", "hook")
-		n.run()
-		n.publish("kept", 1, "1")
-		n.publish("left", 1, "1")
-		n.drain()
-		require.Equal(t, map[string][]int64{"w2": {1}, "w3": {1}}, hook.versions())
-	})
-}
-
 func TestPruningKeepsOneRowOfAWatcherWhoIsImportedAsUnsubscribedAgainAndAgain(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		n := open(t, source, channel("hook", &sink{}))

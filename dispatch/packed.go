@@ -38,9 +38,6 @@ var watchersTable = store.Table{
 		options = excluded.options, unsubscribed = (watchers.unsubscribed & 1) | excluded.unsubscribed`, // which clears flagGone
 }
 
-// audiencesLock keeps a row of audiences from being pruned while a watcher is added that needs it.
-const audiencesLock = "audiences"
-
 // unpacked has values for the tables watchers and audiences.
 type unpacked struct{ watchers, audiences []any }
 
@@ -71,7 +68,6 @@ func unpack(revision int64, watchers ...packed) unpacked {
 }
 
 func (r unpacked) insert(ctx context.Context, tx *store.Tx) error {
-	tx.Share(audiencesLock)
 	if err := tx.Load(ctx, watchersTable, r.watchers); err != nil {
 		return err
 	}

@@ -8,11 +8,13 @@ import (
 	"github.com/ratewatch/ratewatch/dispatch/store"
 )
 
-// sweep is a pass over all watchers that removes the rows which no stored event's audience can see.
+// sweep is a pass over all watchers that removes the rows which no stored event's audience can see,
+// and then one over the audiences that removes those of topics with no rows left.
 type sweep struct {
 	horizon   int64
 	abandoned []int64
 	at        watcherRow
+	topic     string // the last audience looked at
 }
 
 type watcherRow struct {
@@ -50,6 +52,9 @@ func (j *janitor) sweepWatchers(ctx context.Context, retention time.Duration) (b
 		}
 	}
 	s := j.sweep
+	if s.topic != "" {
+		return j.sweepAudiences(ctx)
+	}
 	page, err := store.All(ctx, j.db.Reader(store.Normal), `SELECT topic, name, revision, revision {in $5} OR unsubscribed <> $6 AND (`+sqlNewer+`
 		OR channel = '' AND revision <= $2 AND (SELECT 1 FROM watchers o WHERE o.topic = w.topic AND o.name = w.name AND o.revision < w.revision
 			AND (o.unsubscribed = $6 OR o.revision IN `+sqlHidden+`) LIMIT 1) IS NULL)
@@ -62,9 +67,7 @@ func (j *janitor) sweepWatchers(ctx context.Context, retention time.Duration) (b
 		return false, err
 	}
 	if len(page) == 0 {
-		j.sweep, j.horizon = nil, s.horizon
-		_, err := j.exec(ctx, store.Normal, `DELETE FROM imports WHERE revision {in $1} OR visible <= $2`, s.abandoned, s.horizon)
-		return false, err
+		return j.sweepAudiences(ctx)
 	}
 	last := page[len(page)-1]
 	if dead := slices.DeleteFunc(page, func(w watcherRow) bool { return !w.dead }); len(dead) > 0 {
@@ -76,16 +79,39 @@ func (j *janitor) sweepWatchers(ctx context.Context, retention time.Duration) (b
 	return true, nil
 }
 
-// deleteWatchers also forgets the channels of a topic whose last row goes.
 func (j *janitor) deleteWatchers(ctx context.Context, rows []watcherRow) error {
 	return j.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
 		for _, w := range rows {
 			tx.Queue(`DELETE FROM watchers WHERE topic = $1 AND name = $2 AND revision = $3`, w.topic, w.name, w.revision)
 		}
-		tx.Lock(audiencesLock)
-		tx.Queue(`DELETE FROM audiences WHERE topic {among} SELECT value FROM {texts $1}
-			WHERE (SELECT 1 FROM watchers WHERE topic = list.value LIMIT 1) IS NULL {end}`,
-			slices.Compact(pluck(rows, func(w watcherRow) string { return w.topic })))
+		return nil
+	})
+}
+
+// sweepAudiences ends the sweep when it has seen them all.
+func (j *janitor) sweepAudiences(ctx context.Context) (bool, error) {
+	const deserted = `(SELECT 1 FROM watchers WHERE topic = a.topic LIMIT 1) IS NULL`
+	s := j.sweep
+	page, err := store.All(ctx, j.db.Reader(store.Normal), `SELECT topic, `+deserted+` FROM audiences a WHERE topic > $1 ORDER BY topic LIMIT 500`,
+		[]any{s.topic}, func(w *watcherRow) []any { return []any{&w.topic, &w.dead} })
+	if err != nil {
+		return false, err
+	}
+	if len(page) == 0 {
+		j.sweep, j.horizon = nil, s.horizon
+		_, err := j.exec(ctx, store.Normal, `DELETE FROM imports WHERE revision {in $1} OR visible <= $2`, s.abandoned, s.horizon)
+		return false, err
+	}
+	s.topic = page[len(page)-1].topic
+	dead := slices.DeleteFunc(page, func(w watcherRow) bool { return !w.dead })
+	if len(dead) == 0 {
+		return true, nil
+	}
+	return true, j.db.Draft(ctx, store.Normal, func(tx *store.Tx) error {
+		// A watcher that is not yet committed may count on the row. Whoever adds one has locked the revision, or is importing.
+		tx.Queue(`UPDATE installation SET revision = revision`)
+		tx.Queue(`DELETE FROM audiences AS a WHERE topic {in $1} AND `+deserted+` AND NOT EXISTS (SELECT 1 FROM imports WHERE visible IS NULL AND touched > 0)`,
+			pluck(dead, func(w watcherRow) string { return w.topic }))
 		return nil
 	})
 }

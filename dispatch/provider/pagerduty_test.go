@@ -88,3 +88,14 @@ func TestChannelTestLeavesNoIncidentOpen(t *testing.T) {
 	require.Len(t, requests, 2)
 	require.Empty(t, service.incidents)
 }
+
+func TestPagerDutySendsToTheDeskThatAMessageNames(t *testing.T) {
+	service, former := &likePagerDuty{incidents: map[string]string{}}, strings.Repeat("f", 32)
+	url, _ := receiver(t, service.answer)
+	provider := build(t, "pagerduty: {routing_key: %s, url: %q}", routingKey, url)
+	for _, message := range []*dispatch.Message{firing(), toWatcher(routingKey)} {
+		message.Desk = former
+		accept(t, provider, message)
+	}
+	require.Equal(t, map[string]string{former + "alert.7": "critical", routingKey + "alert.7": "critical"}, service.incidents)
+}

@@ -60,16 +60,10 @@ func (tx *Tx) Exec(ctx context.Context, query string, args ...any) (changed int6
 	return changed, err
 }
 
-// Lock makes later statements wait for other transactions that have locked or shared the name, and holds it until
-// this one ends.
-func (tx *Tx) Lock(name string) { tx.lock("pg_advisory_xact_lock", name) }
-
-// Share is a Lock that many transactions may hold at once.
-func (tx *Tx) Share(name string) { tx.lock("pg_advisory_xact_lock_shared", name) }
-
-func (tx *Tx) lock(function, name string) {
+// Lock makes later statements wait for other transactions that have locked the name, and holds it until this one ends.
+func (tx *Tx) Lock(name string) {
 	if tx.dialect == postgres {
-		tx.Queue("SELECT "+function+"(hashtextextended($1, 0))", name)
+		tx.Queue(`SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, name)
 	}
 }
 
