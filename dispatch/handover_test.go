@@ -53,6 +53,25 @@ func TestAPageThatIsHandedOverGoesBackToTheQueueIfItCannotStart(t *testing.T) {
 	})
 }
 
+func TestAPageThatIsHandedOverHeedsAnotherNodesPause(t *testing.T) {
+	eachStore(t, func(t *testing.T, source string) {
+		hook := &sink{}
+		n := open(t, source, channel("hook", hook))
+		n.fill("sku", "hook", 2*firstPage)
+		n.publish("sku", 1, "1")
+		pump := n.setup.Load().outlets["hook"].pumps[Bulk.rank()]
+		pump.brisk.Store(true)
+		for range 4 {
+			n.fanOut()
+		}
+		require.Len(t, pump.handed, firstPage)
+		require.NoError(t, open(t, source).Pause(n.ctx, Bulk))
+		n.run()
+		n.reach(Pending, 2*firstPage)
+		require.Empty(t, hook.seen())
+	})
+}
+
 func TestPagesThatAreHandedOverArriveOnceAndInOrderAcrossARestart(t *testing.T) {
 	eachStore(t, func(t *testing.T, source string) {
 		const watchers = 600

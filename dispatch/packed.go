@@ -41,30 +41,31 @@ var watchersTable = store.Table{
 // unpacked has values for the tables watchers and audiences.
 type unpacked struct{ watchers, audiences []any }
 
-// unpack needs the watchers sorted by topic, and each only once.
+// unpack needs each watcher only once.
 func unpack(revision int64, watchers ...packed) unpacked {
 	values := make([]any, 0, len(watchersTable.Columns)*len(watchers))
-	var audiences []any
-	var channels []string
-	var topic, channel any // boxed once for all the rows that share them
+	var audiences [][2]string // topic and channel
+	var topic, channel any    // boxed once for all the rows that share them
 	stamp := any(revision)
 	for _, w := range watchers {
 		var parts [5]string
 		for i := range parts {
 			parts[i], w.text, _ = strings.Cut(w.text, parting)
 		}
-		if topic != parts[0] {
-			topic, channels = parts[0], channels[:0]
-		}
-		if channel != parts[2] {
-			channel = parts[2]
+		if topic != parts[0] || channel != parts[2] {
+			if topic, channel = parts[0], parts[2]; channel != "" {
+				audiences = append(audiences, [2]string{parts[0], parts[2]})
+			}
 		}
 		values = append(values, topic, parts[1], channel, parts[3], parts[4], stamp, oneIf(w.unsubscribed)*flagUnsubscribed)
-		if parts[2] != "" && !slices.Contains(channels, parts[2]) {
-			channels, audiences = append(channels, parts[2]), append(audiences, topic, channel)
-		}
 	}
-	return unpacked{values, audiences}
+	// One order keeps pages that are written side by side from deadlocking.
+	slices.SortFunc(audiences, func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
+	rows := unpacked{watchers: values}
+	for _, audience := range slices.Compact(audiences) {
+		rows.audiences = append(rows.audiences, audience[0], audience[1])
+	}
+	return rows
 }
 
 func (r unpacked) insert(ctx context.Context, tx *store.Tx) error {
