@@ -3,6 +3,7 @@ package rules
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/ratewatch/ratewatch/counters"
 )
@@ -13,6 +14,14 @@ type doubt struct {
 	meter   *meter
 	failing *counters.Cell // a ratio's failures when it first looked over
 	since   int64          // a time after that; zero until Confirm has seen it
+}
+
+// surelyKept is how long the fleet's store keeps counts that are written after their window.
+const surelyKept = int64(2 * time.Second)
+
+// lapsed says that the store may no longer have the successes to weigh a ratio's failures against.
+func (d *doubt) lapsed(now int64) bool {
+	return now > max(d.failing.Time()+int64(d.meter.limits[0].rule.Window), d.since+surelyKept)
 }
 
 // judgeRatio leaves a ratio that looks over to Confirm. A count that lacks a node's part is only too low, but a
@@ -37,6 +46,7 @@ func (e *Engine) Confirm(ctx context.Context, now, through int64) error {
 	for i := len(f.doubts) - 1; i >= 0 && f.doubts[i].since == 0; i-- {
 		f.doubts[i].since = now
 	}
+	f.doubts = slices.DeleteFunc(f.doubts, func(d doubt) bool { return d.lapsed(now) })
 	ripe := 0
 	for ripe < len(f.doubts) && f.doubts[ripe].since <= through {
 		ripe++

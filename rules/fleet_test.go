@@ -163,6 +163,34 @@ func TestARatioWaitsForEveryNodesSuccesses(t *testing.T) {
 	require.Empty(t, confirm(nodes, start))
 }
 
+func TestFailuresAreNotWeighedAgainstCountsThatTheStoreHasLetExpire(t *testing.T) {
+	for _, c := range []struct {
+		name           string
+		found, settled int64
+		expired        bool
+	}{
+		{"held beyond the window", 0, 60 * second, true},
+		{"held within the window", 0, 9 * second, false},
+		{"found late, after an outage", 60 * second, 61 * second, false},
+	} {
+		nodes, links := newFleet(t, "[{name: r, window: 10s, threshold: 10, ratio: {over: 50%}}]")
+		for range 20 {
+			nodes[0].Observe(&rules.Request{Time: start, Stage: rules.Whole, Key: 9, Status: 500})
+		}
+		flush(nodes)
+		require.NoError(t, nodes[0].Confirm(t.Context(), start+c.found, 0))
+		if c.expired {
+			for range 30 {
+				nodes[1].Observe(&rules.Request{Time: start, Stage: rules.Whole, Key: 9, Status: 200})
+			}
+			flush(nodes)
+			clear(links[0].store)
+		}
+		require.NoError(t, nodes[0].Confirm(t.Context(), start+c.settled, start+c.settled))
+		require.Equal(t, c.expired, len(nodes[0].breaches) == 0, c.name)
+	}
+}
+
 func TestFailuresAreNotWeighedAgainstCountsThatStartedAfresh(t *testing.T) {
 	nodes, _ := newFleet(t, "[{name: r, window: 1m, threshold: 10, ratio: {over: 50%}}]")
 	for range 20 {
