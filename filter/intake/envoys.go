@@ -11,9 +11,12 @@ import (
 	"google.golang.org/grpc/peer"
 )
 
-// portion is how much of a backlog of ext_proc's streams is read before they are served: about thirty. They are
-// then still in the processor's cache, and few workers are enough.
-const portion = 12 << 10
+const (
+	// portion is how many streams of a backlog are read before they are served. They are then still in the
+	// processor's cache, and few workers are enough.
+	portion      = 32
+	leastPortion = 4 << 10 // bytes
+)
 
 // envoys is a listener that counts Envoy's connections. A connection is Envoy's once it has carried traffic,
 // so that health probes and port scans do not pass for one.
@@ -38,15 +41,26 @@ func (e *envoys) Accept() (net.Conn, error) {
 type conn struct {
 	net.Conn
 	link link
+
+	reading    sync.Mutex
+	read, left int64 // bytes: in all, and of this portion
 }
 
-// Read lets the streams already read be served first. gRPC would take in a whole backlog before serving any.
+// Read lets each portion be served before it reads the next. gRPC would take in a whole backlog first.
 func (c *conn) Read(into []byte) (int, error) {
-	if c.link.portioned.Load() {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	if c.left == 0 {
 		runtime.Gosched()
-		into = into[:min(len(into), portion)]
+		c.left = max(leastPortion, portion*c.read/max(1, c.link.streams.Load()))
 	}
-	return c.Conn.Read(into)
+	into = into[:min(int64(len(into)), c.left)]
+	n, err := c.Conn.Read(into)
+	c.read, c.left = c.read+int64(n), c.left-int64(n)
+	if n < len(into) {
+		c.left = 0
+	}
+	return n, err
 }
 
 // LocalAddr carries the link to the connection's streams, which a stats handler would do at far greater cost.
@@ -62,19 +76,19 @@ func (c *conn) Close() error {
 
 type link struct {
 	net.Addr
-	envoys    *envoys
-	settled   sync.Once // by the first stream, or by closing
-	counted   atomic.Bool
-	portioned atomic.Bool
+	envoys  *envoys
+	settled sync.Once // by the first stream, or by closing
+	counted atomic.Bool
+	streams atomic.Int64
 }
 
 // noteEnvoy marks the connection of a stream as Envoy's.
-func noteEnvoy(ctx context.Context, streamPerRequest bool) {
+func noteEnvoy(ctx context.Context) {
 	if from, ok := peer.FromContext(ctx); ok {
 		if l, ok := from.LocalAddr.(*link); ok {
+			l.streams.Add(1)
 			l.settled.Do(func() {
 				l.counted.Store(true)
-				l.portioned.Store(streamPerRequest)
 				l.envoys.open.Add(1)
 				l.envoys.ever.Store(true)
 			})

@@ -23,7 +23,6 @@ func TestAcceptedConnectionsKeepTheContractOfNetConn(t *testing.T) {
 				if accepted, err = (&envoys{Listener: listener}).Accept(); err != nil {
 					return nil, nil, nil, errors.Join(err, dialled.Close())
 				}
-				accepted.(*conn).link.portioned.Store(true)
 				return accepted, dialled, func() { _, _ = accepted.Close(), dialled.Close() }, nil
 			})
 		})

@@ -123,10 +123,10 @@ func tuning() []grpc.ServerOption {
 
 // register serves the one stream of a generated service with a handler that cannot fail.
 func (s *Server) register(service grpc.ServiceDesc, serve func(grpc.ServerStream)) {
-	method, streamPerRequest := service.Streams[0], service.ServiceName == proc.ExternalProcessor_ServiceDesc.ServiceName
+	method := service.Streams[0]
 	method.Handler = func(_ any, stream grpc.ServerStream) error {
 		defer s.feed.Recover()
-		noteEnvoy(stream.Context(), streamPerRequest)
+		noteEnvoy(stream.Context())
 		serve(stream)
 		return nil
 	}
