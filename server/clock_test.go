@@ -1,13 +1,17 @@
 package server
 
 import (
+	"context"
 	"log/slog"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/ratewatch/ratewatch/alerts"
+	"github.com/ratewatch/ratewatch/filter"
+	"github.com/ratewatch/ratewatch/filter/intake"
 	"github.com/ratewatch/ratewatch/internal/strict"
 	"github.com/ratewatch/ratewatch/rules"
 )
@@ -101,4 +105,26 @@ func TestALongWindowOutlivesASuspension(t *testing.T) {
 	m.send(1)
 	m.wait(time.Second)
 	require.Len(t, m.heard[alerts.Fired], 1)
+}
+
+func TestEachLookComparesTheMachinesOwnClocks(t *testing.T) {
+	m := newMachine(t, "window: 1h")
+	listening, err := intake.Listen(t.Context(), intake.Settings{Listen: "127.0.0.1:0"}, intake.Options{
+		Engine: m.engine, Filter: filter.New(filter.Settings{}), Log: m.log, Meter: noop.Meter{},
+	})
+	require.NoError(t, err)
+	ended, end := context.WithCancel(t.Context())
+	end()
+	defer func() { require.NoError(t, listening.Serve(ended)) }()
+	m.intake = listening
+	followedAfter := func(requests int) int64 {
+		m.look()
+		m.send(requests)
+		open, _ := m.tracker.Stats()
+		return open
+	}
+	m.send(3)
+	m.clock.lead += time.Hour // so the clock now reads as set back
+	require.Zero(t, followedAfter(3))
+	require.EqualValues(t, 1, followedAfter(1))
 }
