@@ -66,6 +66,12 @@ func TestAPagedOperatorNeedsOnlyAKeyboard(t *testing.T) {
 	b.sees("dialog", "needs at least one matcher")
 	b.keys("hour*" + kb.Enter)
 	b.sees("tr", "rule=hour*")
+	b.tabTo("New silence")
+	b.keys(kb.Enter + "huorly" + kb.Enter)
+	b.sees("dialog", "Silenced until", `No rule in force is named "huorly"`, "hourly")
+	b.keys(kb.Enter)
+	b.until(`!document.querySelector("dialog").open`)
+	b.sees("tr", "rule=huorly")
 
 	b.tabTo("Sign out")
 	b.keys(kb.Enter)
