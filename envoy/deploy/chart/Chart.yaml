@@ -2,5 +2,5 @@ apiVersion: v2
 name: ratewatch
 description: Alerts when an API key or route behind Envoy is over its rate
 type: application
-version: 0.1.0
+version: 0.2.0
 appVersion: dev
