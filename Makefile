@@ -3,7 +3,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 STATIC = CGO_ENABLED=0 GOFLAGS="$$GOFLAGS -trimpath"
 BUILD = $(STATIC) go build -ldflags '-s -w -X main.version=$(VERSION)'
 PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
-ENVOY_VERSIONS ?= 1.36.4 1.37.0 1.38.3 1.39.3 1.40.0
+ENVOY_VERSIONS ?= 1.36.4 1.37.0 1.38.3 1.39.3 1.40.2
 DIST ?= dist
 FUZZTIME ?= 10s
 SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)

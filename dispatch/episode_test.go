@@ -118,7 +118,7 @@ func TestDigestsDoNotPileUpWhileTheirDestinationIsDown(t *testing.T) {
 }
 
 func TestADigestWaitsForItsDestinationAnHourAtMost(t *testing.T) {
-	current, settings := &storm{DigestData: DigestData{Opened: 1}}, DigestSettings{Every: duration(time.Minute)}
+	current, settings := &storm{Opened: 1}, DigestSettings{Every: duration(time.Minute)}
 	for now := int64(0); now == current.Ends && now < 2*time.Hour.Milliseconds(); now += time.Minute.Milliseconds() {
 		current.extend(now, settings)
 	}

@@ -125,9 +125,9 @@ func until(t testing.TB, condition func() bool) {
 
 func channel(name string, provider Provider, changes ...func(*Channel)) Channel {
 	c := Channel{
-		ChannelSettings: ChannelSettings{Name: name, Rate: unlimited},
-		Traits:          Traits{Watchers: true, Deduplicates: true},
-		Provider:        provider,
+		Name: name, Rate: unlimited,
+		Watchers: true, Deduplicates: true,
+		Provider: provider,
 	}
 	for _, change := range changes {
 		change(&c)
@@ -279,8 +279,8 @@ func crowd(topic, channel string, count int) iter.Seq2[Watcher, error] {
 func firing(id int, notify ...string) Event {
 	return Event{
 		Topic: fmt.Sprintf("alert.%07d", id), Version: 1, Type: "alert.firing", Time: time.Now(), Lane: Bulk, Phase: Opens, Notify: notify,
-		Content: Content{Summary: fmt.Sprint("alert ", id), Labels: map[string]string{"rule": "burst", "key": fmt.Sprint(id)}},
-		Group:   "burst", Weight: int64(id),
+		Summary: fmt.Sprint("alert ", id), Labels: map[string]string{"rule": "burst", "key": fmt.Sprint(id)},
+		Group: "burst", Weight: int64(id),
 	}
 }
 

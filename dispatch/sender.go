@@ -20,7 +20,7 @@ type sender struct {
 
 // feed runs until ready is closed. Once ctx has ended it only hands jobs back.
 func (p *pump) feed(ctx context.Context, ready <-chan *job) {
-	s := &sender{pump: p, seating: seating{freed: newSignal(), rows: map[row]seats{}}}
+	s := &sender{pump: p, freed: newSignal(), rows: map[row]seats{}}
 	requests, abort := outlast(ctx, p.d.timing.grace)
 	defer abort()
 	work, workers := make(chan *job, maxConcurrency), 0

@@ -163,7 +163,7 @@ func (d *Dispatcher) Status(ctx context.Context) Status {
 	}
 	for rank, lane := range lanes {
 		status.Lanes = append(status.Lanes, LaneStatus{
-			Lane: lane, Paused: c.paused[rank], Rate: setup.laneRate(lane), Fanouts: c.ranges[rank].count, Load: Load{Ended: map[State]int64{}},
+			Lane: lane, Paused: c.paused[rank], Rate: setup.laneRate(lane), Fanouts: c.ranges[rank].count, Ended: map[State]int64{},
 		})
 	}
 	for key, waiting := range c.deliveries {

@@ -3,11 +3,10 @@ package dispatch
 import (
 	"cmp"
 	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"fmt"
 	"slices"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ratewatch/ratewatch/dispatch/store"
 )
@@ -68,8 +67,7 @@ func (d *Dispatcher) loadEvents(ctx context.Context, from store.Querier, ids []i
 	})
 }
 
-// asWritten accepts whatever a payload was accepted with. Events are read with the second version of
-// encoding/json, since the first makes that a tenth of a storm's cost.
+// asWritten accepts whatever a payload was accepted with.
 var asWritten = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 func scanEvent(row store.Row) (*storedEvent, error) {

@@ -80,7 +80,7 @@ func (e *Engine) Rejudge(ctx context.Context, open []Open) error {
 	var doubts []doubt
 	for _, one := range open {
 		if m := meters[one.Check.ID]; m != nil {
-			doubts = append(doubts, doubt{observation: observation{subject: one.Subject, id: one.SubjectID}, meter: m})
+			doubts = append(doubts, doubt{subject: one.Subject, id: one.SubjectID, meter: m})
 		}
 	}
 	return e.rejudge(ctx, doubts)

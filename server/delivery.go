@@ -132,7 +132,7 @@ func (s *server) storeFailure() (why string, waiting int) {
 
 func ledgerSettings(ready *config.Ready) ledger.Settings {
 	return ledger.Settings{
-		Routing:   ledger.Routing{Notify: ready.Notify, ConsoleURL: strings.TrimSuffix(cmp.Or(ready.ConsoleURL, ready.AdminURL()), "/")},
+		Notify: ready.Notify, ConsoleURL: strings.TrimSuffix(cmp.Or(ready.ConsoleURL, ready.AdminURL()), "/"),
 		Retention: ready.Dispatch.RetentionInForce(),
 	}
 }

@@ -65,7 +65,7 @@ func (s *server) tick(ctx context.Context) {
 // examine works the status out afresh.
 func (s *server) examine() status.Status {
 	ready, counts := s.current.Load(), s.engine.Stats()
-	now := sample{at: time.Now(), Totals: status.Totals{Intake: s.intake.Stats()}}
+	now := sample{at: time.Now(), Intake: s.intake.Stats()}
 	_, now.Overflowed = s.tracker.Stats()
 	report := status.Status{
 		Version: s.Version, Time: now.at.UTC(), Envoys: now.Intake.Connections, Requests: now.Intake.Requests,

@@ -72,7 +72,7 @@ func newComparison(setup Setup) *comparison {
 			c.leftOut = append(c.leftOut, fmt.Sprintf("Rule %s is not compared: only plain counts are.", rule.Name))
 			continue
 		}
-		compared := &comparedRule{Accuracy: Accuracy{Rule: rule.Name}, window: int64(rule.Window), threshold: rule.Threshold, subjects: map[alerts.Key]*history{}}
+		compared := &comparedRule{Rule: rule.Name, window: int64(rule.Window), threshold: rule.Threshold, subjects: map[alerts.Key]*history{}}
 		for _, buckets := range slices.Compact(slices.Sorted(slices.Values([]int64{10, 100, cmp.Or(rule.Buckets, 10)}))) {
 			probes = append(probes, probe{compared, len(compared.Methods)})
 			compared.Methods = append(compared.Methods, Method{Name: fmt.Sprint(buckets, " buckets")})

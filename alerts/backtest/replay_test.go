@@ -16,7 +16,7 @@ import (
 func setupOf(t require.TestingT, text string) Setup {
 	list := rules.List(rules.Defaults())
 	require.NoError(t, strict.Decode([]byte(text), &list, nil))
-	return Setup{File: rules.File{Rules: list}, Channels: func(check *rules.Check) int { return len(check.Notify) }}
+	return Setup{Rules: list, Channels: func(check *rules.Check) int { return len(check.Notify) }}
 }
 
 func from(key rules.Key, seconds ...float64) (requests []rules.Request) {

@@ -166,7 +166,7 @@ func (w *world) prepare(db *store.DB, list string) *node {
 	require.NoError(w.t, err)
 	n.timing = timingOf(200 * time.Millisecond)
 	n.load(list)
-	hook := dispatch.Channel{Provider: w, Traits: dispatch.Traits{Watchers: true, Deduplicates: true}}
+	hook := dispatch.Channel{Provider: w, Watchers: true, Deduplicates: true}
 	hook.Name, hook.Rate = "hook", dispatch.Rate{Count: 100_000, Per: time.Second}
 	n.outbox, err = dispatch.New(w.t.Context(), db, dispatch.Settings{}, []dispatch.Channel{hook}, dispatch.Options{})
 	require.NoError(w.t, err)

@@ -79,7 +79,7 @@ func (c *watchersAddCommand) Run(app *app) error {
 	return ask(app, c.reporting, func(client api.Client) (dispatch.Watcher, error) {
 		return client.PutWatcher(app.ctx, c.Topic, c.ID, api.Subscription{
 			Channel: c.Channel, Address: c.Address, Secret: c.Secret,
-			Preferences: dispatch.Preferences{Muted: c.Muted, Above: c.Above, Below: c.Below, Percent: c.Percent},
+			Muted: c.Muted, Above: c.Above, Below: c.Below, Percent: c.Percent,
 		})
 	}, func(to io.Writer, w dispatch.Watcher) {
 		fmt.Fprintf(to, "%s watches %s through %s.\n", w.ID, w.Topic, w.Channel)

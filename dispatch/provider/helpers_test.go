@@ -38,13 +38,11 @@ func firing() *dispatch.Message {
 	return &dispatch.Message{ID: "msg_1", Event: &dispatch.Event{
 		Topic: "alert.7", Version: 1, Type: "alert.firing", Time: now, Since: now.Add(-time.Minute),
 		Lane: dispatch.Critical, Phase: dispatch.Opens, Group: "burst",
-		Content: dispatch.Content{
-			Data:    json.RawMessage(`{"rule":"burst","count":4,"subject":{"route":"orders"}}`),
-			Labels:  map[string]string{"rule": "burst", "route": "orders"},
-			Summary: "burst: 4 requests in 1s on orders",
-			Details: []dispatch.Detail{{Name: "Limit", Text: "3 in 1s"}, {Name: "Runbook", Text: "https://example.com/runbook"}},
-			Link:    "https://example.com/console?alert=7&plot=1",
-		},
+		Data:    json.RawMessage(`{"rule":"burst","count":4,"subject":{"route":"orders"}}`),
+		Labels:  map[string]string{"rule": "burst", "route": "orders"},
+		Summary: "burst: 4 requests in 1s on orders",
+		Details: []dispatch.Detail{{Name: "Limit", Text: "3 in 1s"}, {Name: "Runbook", Text: "https://example.com/runbook"}},
+		Link:    "https://example.com/console?alert=7&plot=1",
 	}}
 }
 

@@ -110,7 +110,7 @@ func (r *relay) send(ctx context.Context, from *mail.Address, to []*mail.Address
 	if talk.client == nil {
 		if err := r.dial(ctx, talk); err != nil {
 			// Even a 5xx here is about the relay or our settings, which can be mended, and not about the message.
-			return relayed{Result: dispatch.Result{Outcome: dispatch.OutcomeRetry, Detail: "not sent: " + r.explain(cmp.Or(ctx.Err(), err))}}
+			return relayed{Outcome: dispatch.OutcomeRetry, Detail: "not sent: " + r.explain(cmp.Or(ctx.Err(), err))}
 		}
 	}
 	var result relayed
@@ -245,8 +245,7 @@ func (r *relay) classify(ctx context.Context, err error, afterDot bool) dispatch
 // explain quotes the relay and the library, whose words the operator needs. The relay's name is no secret.
 func (r *relay) explain(err error) string {
 	text := err.Error()
-	var reply *textproto.Error
-	if errors.As(err, &reply) {
+	if reply, ok := errors.AsType[*textproto.Error](err); ok {
 		text = fmt.Sprintf("SMTP %d %s", reply.Code, reply.Msg)
 	}
 	if r.password != "" {

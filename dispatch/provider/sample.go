@@ -50,10 +50,8 @@ func (c *Channel) Test(ctx context.Context, address string) Tested {
 func testMessage(id string, phase dispatch.Phase, now time.Time) *dispatch.Message {
 	return &dispatch.Message{ID: "test_" + id + "_" + string(phase), Event: &dispatch.Event{
 		Topic: "test." + id, Version: 1, Type: testType, Time: now, Since: now, Lane: dispatch.Low, Phase: phase, Group: "test",
-		Content: dispatch.Content{
-			Data:    json.RawMessage(`{}`),
-			Summary: "A test message from ratewatch",
-			Details: []dispatch.Detail{{Name: "Why", Text: "Someone asked to test this channel."}, {Name: "To do", Text: "Nothing."}},
-		},
+		Data:    json.RawMessage(`{}`),
+		Summary: "A test message from ratewatch",
+		Details: []dispatch.Detail{{Name: "Why", Text: "Someone asked to test this channel."}, {Name: "To do", Text: "Nothing."}},
 	}}
 }

@@ -120,9 +120,7 @@ func (r *Reader) watcher(cells []string) (dispatch.Watcher, error) {
 	watcher := dispatch.Watcher{
 		Topic: cmp.Or(cells[cellTopic], r.defaults.Topic), Channel: cmp.Or(cells[cellChannel], r.defaults.Channel),
 		ID: row.id(), Address: cells[cellAddress], Secret: cells[cellSecret], Unsubscribed: row.flag(cellUnsubscribed),
-		Preferences: dispatch.Preferences{
-			Muted: row.flag(cellMuted), Above: row.number(cellAbove), Below: row.number(cellBelow), Percent: row.number(cellPercent),
-		},
+		Muted: row.flag(cellMuted), Above: row.number(cellAbove), Below: row.number(cellBelow), Percent: row.number(cellPercent),
 	}
 	const missing = "%[1]s is missing: add a %[1]s column, or give one for the whole file with --%[1]s"
 	switch {

@@ -26,8 +26,8 @@ func read(text string) (watchers []dispatch.Watcher, ignored []string, err error
 
 func TestEverySpellingGivesTheSameWatchers(t *testing.T) {
 	want := []dispatch.Watcher{
-		{Topic: "sku.42", ID: "7", Channel: "mail", Address: "w1@example.com", Preferences: dispatch.Preferences{Below: new(3999.5), Percent: new(10.0)}},
-		{Topic: "sku.43", ID: "wø2", Channel: "hook", Address: "https://example.com/?a,b", Secret: "hush", Unsubscribed: true, Preferences: dispatch.Preferences{Muted: true}},
+		{Topic: "sku.42", ID: "7", Channel: "mail", Address: "w1@example.com", Below: new(3999.5), Percent: new(10.0)},
+		{Topic: "sku.43", ID: "wø2", Channel: "hook", Address: "https://example.com/?a,b", Secret: "hush", Unsubscribed: true, Muted: true},
 	}
 	for _, text := range []string{
 		"topic,id,channel,address,secret,muted,unsubscribed,below,percent,note\n" +

@@ -1,6 +1,6 @@
 # From the top of the checkout:
 #   docker build -f envoy/deploy/Dockerfile -t ratewatch:dev .
-FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+FROM --platform=$BUILDPLATFORM golang:1.27 AS build
 WORKDIR /src
 COPY . .
 ARG TARGETOS TARGETARCH VERSION=dev

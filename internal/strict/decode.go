@@ -47,8 +47,7 @@ type decoder struct {
 
 // place gives a validation error the line of its field, or of the nearest field around it.
 func (d *decoder) place(err error) error {
-	var fault *Error
-	if errors.As(err, &fault) {
+	if fault, ok := errors.AsType[*Error](err); ok {
 		for path := fault.Path; fault.Line == 0 && path != ""; {
 			fault.Line = d.lines[path]
 			path = path[:max(0, strings.LastIndexAny(path, ".["))]

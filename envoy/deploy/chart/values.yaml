@@ -54,7 +54,7 @@ central:
             - {key: kubernetes.io/metadata.name, operator: In, values: [envoy-gateway-system, istio-system]}
 
 sidecar:
-  envoyImage: envoyproxy/envoy:v1.40.0
+  envoyImage: envoyproxy/envoy:v1.40.2
   # Envoy's whole configuration, as text. Required.
   envoyConfig: ""
   # The port on which that configuration listens.

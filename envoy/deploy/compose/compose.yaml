@@ -2,7 +2,7 @@
 services:
   # No depends_on: Envoy serves whether ratewatch is up or not.
   envoy:
-    image: envoyproxy/envoy:v1.40.0
+    image: envoyproxy/envoy:v1.40.2
     # Otherwise Envoy logs a line for each request that ratewatch misses.
     command: [envoy, -c, /etc/envoy/envoy.yaml, --component-log-level, "ext_proc:error"]
     volumes: ["./envoy.yaml:/etc/envoy/envoy.yaml:ro"]

@@ -30,7 +30,7 @@ type Seen struct {
 
 // Reset empties it for the next request.
 func (s *Seen) Reset() {
-	*s = Seen{Raw: filter.Raw{Headers: s.Headers[:0], Claims: &s.Metadata}}
+	*s = Seen{Headers: s.Headers[:0], Claims: &s.Metadata}
 }
 
 // AddHeader keeps a header that is not one of Raw's own fields.
