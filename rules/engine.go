@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -116,7 +117,7 @@ func (e *Engine) allTables() map[uint8]*counters.Table {
 
 // limits gives the file's rules and then Envoy's, the most recently used first.
 func (l *loaded) limits() []*limit {
-	limits := l.set.limits[:len(l.set.limits):len(l.set.limits)]
+	limits := slices.Clip(l.set.limits)
 	for _, route := range l.routesByUse() {
 		limits = append(limits, route.own...)
 	}

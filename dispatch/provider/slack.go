@@ -129,8 +129,8 @@ func (s *slack) compose(message *dispatch.Message) slackMessage {
 // slackEscape also fits the text into one block, without cutting an entity in two.
 func slackEscape(text string) string {
 	escaped := clip(slackEscaper.Replace(text), slackMaxText)
-	if last := strings.LastIndexByte(escaped, '&'); last >= 0 && !strings.Contains(escaped[last:], ";") {
-		return escaped[:last] + "…"
+	if before, entity, found := strings.CutLast(escaped, "&"); found && !strings.Contains(entity, ";") {
+		return before + "…"
 	}
 	return escaped
 }

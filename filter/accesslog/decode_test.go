@@ -29,7 +29,7 @@ var entries = rapid.Custom(func(t *rapid.T) *data.HTTPAccessLogEntry {
 			SampleRate: 1, DownstreamRemoteAddress: socket(text()), DownstreamLocalAddress: socket(text()), RouteName: text(), UpstreamCluster: text(),
 			StartTime:            &timestamppb.Timestamp{Seconds: rapid.Int64().Draw(t, "seconds"), Nanos: rapid.Int32().Draw(t, "nanos")},
 			AccessLogType:        data.AccessLogType(rapid.Int32Range(0, 14).Draw(t, "type")),
-			IntermediateLogEntry: rapid.Bool().Draw(t, "intermediate"),
+			IntermediateLogEntry: rapid.Bool().Draw(t, "intermediate"), //nolint:staticcheck // older Envoys send only this
 		},
 		Request: &data.HTTPRequestProperties{
 			RequestMethod: core.RequestMethod(rapid.Int32Range(-1, 11).Draw(t, "method")),

@@ -146,7 +146,9 @@ func (s *Server) Serve(ctx context.Context) error {
 		s.drain()
 	case <-ctx.Done():
 		s.drain()
-		<-failed
+		if err = <-failed; errors.Is(err, grpc.ErrServerStopped) { // before it had begun to serve
+			err = nil
+		}
 	}
 	return errors.Join(err, s.metrics.Unregister())
 }

@@ -131,9 +131,7 @@ func requestLine(line string) (method, target string) {
 			return "", ""
 		}
 	}
-	if end := strings.LastIndexByte(target, ' '); end >= 0 {
-		target = target[:end]
-	}
+	target, _, _ = strings.CutLast(target, " ")
 	return method, target
 }
 

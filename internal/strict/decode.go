@@ -84,7 +84,7 @@ func (d *decoder) fill(node *yaml.Node, into reflect.Value, path string) error {
 	if node.ShortTag() == "!!null" {
 		return nil
 	}
-	if _, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok {
+	if _, ok := reflect.TypeAssert[encoding.TextUnmarshaler](into.Addr()); ok {
 		return d.scalar(node, into)
 	}
 	switch into.Kind() {

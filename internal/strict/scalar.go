@@ -26,7 +26,7 @@ func (d *decoder) scalar(node *yaml.Node, into reflect.Value) error {
 	if err != nil {
 		return err
 	}
-	if custom, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok {
+	if custom, ok := reflect.TypeAssert[encoding.TextUnmarshaler](into.Addr()); ok {
 		return custom.UnmarshalText([]byte(text))
 	}
 	switch {

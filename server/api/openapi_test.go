@@ -102,7 +102,9 @@ func (f fixture) rawAs(authorization, line, body string) (int, string) {
 	method, path, _ := strings.Cut(line, " ")
 	request, err := http.NewRequestWithContext(f.t.Context(), method, f.URL+path, strings.NewReader(body))
 	require.NoError(f.t, err)
-	request.Header = http.Header{"Authorization": {authorization}, "Content-Type": {"application/json"}}
+	if request.Header.Set("Authorization", authorization); body != "" {
+		request.Header.Set("Content-Type", "application/json")
+	}
 	reply, err := http.DefaultClient.Do(request)
 	require.NoError(f.t, err)
 	defer reply.Body.Close()

@@ -1,9 +1,10 @@
 package api
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
+	jsonv1 "encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"io"
 	"net/http"
@@ -95,33 +96,29 @@ func readJSON[T any](r *http.Request) (value T, err error) {
 	return value, err
 }
 
+// lenient reads as the first version of encoding/json does, but with errors that always say where.
+var lenient = json.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false))
+
 // decode refuses unknown fields, and quotes no value, which may be a secret.
 func decode[T any](body []byte, into *T) error {
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		field := wrong.Field[strings.LastIndexByte(wrong.Field, '.')+1:]
-		return invalid("%s must be %s", cmp.Or(field, "the body"), jsonKind(wrong.Type))
+	err := json.Unmarshal(body, into, lenient, json.RejectUnknownMembers(true))
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return invalid("the body is not one whole JSON object, or nests too deeply: see byte %d", syntax.ByteOffset+1)
 	}
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return invalid("the body is not JSON, or nests too deeply: see byte %d", syntax.Offset)
+	wrong, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
+		return err
 	}
-	switch {
-	case err == nil && len(bytes.Trim(body[decoder.InputOffset():], " \t\r\n")) == 0:
-		return nil
-	case err == nil, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return invalid("the body must be one whole JSON object")
-	case strings.Contains(err.Error(), "invalid number literal"): // encoding/json names no field here, and only this one is a json.Number
-		return invalid("value must be a number")
-	default:
-		return invalid("%.100s", strings.TrimPrefix(err.Error(), "json: "))
+	field := strings.Join(slices.Collect(wrong.JSONPointer.Tokens()), ".")
+	if errors.Is(err, json.ErrUnknownName) {
+		return invalid("unknown field %.100q", field)
 	}
+	return invalid("%.100s must be %s", cmp.Or(field, "the body"), jsonKind(wrong.GoType))
 }
 
 func jsonKind(want reflect.Type) string {
 	switch kind := want.Kind(); {
-	case kind == reflect.Float64, want == reflect.TypeFor[json.Number]():
+	case kind == reflect.Float64, want == reflect.TypeFor[jsonv1.Number]():
 		return "a number"
 	case kind == reflect.Int64:
 		return "a whole number"
