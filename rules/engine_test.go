@@ -163,6 +163,18 @@ func TestWhen(t *testing.T) {
 	}
 }
 
+func TestARequestMeetsEachRuleOfItsRouteOnce(t *testing.T) {
+	n := newNode(t, `[
+		{name: all, window: 1s, threshold: 2},
+		{name: a, window: 1s, threshold: 1, when: {route: [a, a]}},
+		{name: both, window: 1s, threshold: 2, when: {route: [a, b]}},
+		{name: posts, window: 1s, threshold: 0, when: {route: [a], method: [POST]}}]`, nil)
+	require.Empty(t, n.send(1, rules.Request{Key: 9, Route: "a"}))
+	require.Empty(t, n.send(1, rules.Request{Key: 9, Route: "b"}))
+	require.Equal(t, []string{"all key 9"}, n.send(1, rules.Request{Key: 9, Route: "c"}))
+	require.ElementsMatch(t, []string{"all key 9", "a key 9", "both key 9"}, n.send(1, rules.Request{Key: 9, Route: "a"}))
+}
+
 func TestARequestReportedInTwoStagesCountsOnceForEachRule(t *testing.T) {
 	n := newNode(t, `[{name: a, window: 1s, threshold: 1}, {name: twin, window: 1s, threshold: 1}, {name: b, window: 1s, threshold: 1, when: {status: 401}}]`, nil)
 	started, answered := rules.Request{Key: 9, Stage: rules.Started}, rules.Request{Key: 9, Stage: rules.Answered, Status: 401}

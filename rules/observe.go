@@ -49,7 +49,7 @@ func (e *Engine) Observe(r *Request) (breached bool) {
 func (e *Engine) observeGroup(g *group, r *Request, o *observation, has Dimension) (breached bool) {
 	var entry counters.Entry
 	locked, changed := false, false
-	for _, m := range g.meters {
+	for m := range g.metersOf(r.Route) {
 		if m.stage&r.Stage == 0 || m.requires&^has != 0 || m.filtered && !m.when.matches(r) || m.exempt.cover(&o.subject) {
 			continue
 		}

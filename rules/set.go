@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"sync"
@@ -28,6 +29,35 @@ type group struct {
 	per    Dimension
 	table  *counters.Table
 	meters []*meter
+
+	// The meters again, so that a request never visits those of other routes.
+	anyRoute []*meter
+	byRoute  map[string][]*meter
+}
+
+func (g *group) index() {
+	g.byRoute = map[string][]*meter{}
+	for _, m := range g.meters {
+		if m.when.Route == nil {
+			g.anyRoute = append(g.anyRoute, m)
+		}
+		for _, route := range m.when.Route {
+			g.byRoute[route] = append(g.byRoute[route], m)
+		}
+	}
+}
+
+// metersOf visits the meters that a request to a route may move.
+func (g *group) metersOf(route string) iter.Seq[*meter] {
+	return func(yield func(*meter) bool) {
+		for _, meters := range [...][]*meter{g.anyRoute, g.byRoute[route]} {
+			for _, m := range meters {
+				if !yield(m) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // meter is one meaning of "count". Rules that differ only in what they make of the count share it.
@@ -87,6 +117,9 @@ func newSet(limits []*limit, accounts Accounts) *Set {
 		for _, threshold := range l.rule.everyThreshold() {
 			m.keep = max(m.keep, int(min(l.rule.highestLevel().of(threshold)+1, counters.MaxMembers)))
 		}
+	}
+	for _, g := range set.groups {
+		g.index()
 	}
 	return set
 }
