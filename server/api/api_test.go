@@ -226,6 +226,7 @@ func TestRefusalsNameTheFieldAndNoSecret(t *testing.T) {
 		{"POST /v1/events", `{"topic":"a","version":1} {}`, 400, "one whole JSON object"},
 		{"POST /v1/events", `[]`, 400, "the body must be an object"},
 		{"POST /v1/events", `{hush}`, 400, "see byte 2"},
+		{"POST /v1/events", `{"topic: hush"}`, 400, "one whole JSON object"},
 		{"POST /v1/events", `{"version":1}`, 400, "topic is missing"},
 		{"POST /v1/events", `{"topic":"a","version":1.5}`, 400, "version must be a whole number"},
 		{"POST /v1/events", `{"topic":"a","version":1,"value":"hush"}`, 400, "value must be a number"},

@@ -101,10 +101,11 @@ var lenient = json.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWit
 
 // decode refuses unknown fields, and quotes no value, which may be a secret.
 func decode[T any](body []byte, into *T) error {
-	err := json.Unmarshal(body, into, lenient, json.RejectUnknownMembers(true))
-	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+	// Syntax comes first, since a missing quote makes a value part of a name.
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](json.Unmarshal(body, new(jsontext.Value), lenient)); ok {
 		return invalid("the body is not one whole JSON object, or nests too deeply: see byte %d", syntax.ByteOffset+1)
 	}
+	err := json.Unmarshal(body, into, lenient, json.RejectUnknownMembers(true))
 	wrong, ok := errors.AsType[*json.SemanticError](err)
 	if !ok {
 		return err
