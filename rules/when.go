@@ -77,10 +77,9 @@ func (w *When) needs() (needs Needs) {
 	return needs
 }
 
-// matches expects a canonical When.
+// matches expects a canonical When, and leaves the route to group.metersOf.
 func (w *When) matches(r *Request) bool {
 	return (w.Status == nil || hasStatus(w.Status, r.Status)) &&
-		(w.Route == nil || slices.Contains(w.Route, r.Route)) &&
 		(w.Method == nil || slices.Contains(w.Method, r.Method)) &&
 		(w.Path == nil || slices.ContainsFunc(w.Path, func(prefix string) bool { return strings.HasPrefix(r.Path, prefix) })) &&
 		(w.Host == nil || slices.ContainsFunc(w.Host, func(host string) bool {
